@@ -1,0 +1,13 @@
+from .errors import InputError as InputError
+from .logs.hdf5 import write_log as write_log
+from .logs.log import Log as Log
+from .logs.read import read_log as read_log
+from .policies.labels import read_labels as read_labels
+from .policies.load import load_policy as load_policy
+from .policies.protocol import Policy as Policy
+from .policies.tabular import TabularPolicy as TabularPolicy
+from .selection.api import rank as rank
+from .selection.api import train as train
+from .selection.ranker import Ranker as Ranker
+from .selection.ranker import load as load
+from .selection.ranking import Ranking as Ranking

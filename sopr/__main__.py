@@ -1,0 +1,5 @@
+"""`python -m sopr`."""
+
+from sopr.cli import main
+
+main()

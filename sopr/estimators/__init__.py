@@ -1,0 +1,1 @@
+"""The classic off-policy estimators, which need no labels."""

@@ -1,0 +1,156 @@
+"""From a log and a candidate to importance weights, and what those weights say of themselves."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from pydantic import PositiveFloat
+
+from sopr.estimators.behaviour import action_box, behaviour_of
+from sopr.estimators.bootstrap import MIN_EPISODES, from_episodes
+from sopr.estimators.counts import is_tabular, table_of
+from sopr.estimators.returns import out_of_range
+from sopr.estimators.weights import Ragged, Weights
+from sopr.method import Problem, Score, flagged
+from sopr.policies.bound import BoundPolicy, in_chunks
+from sopr.policies.distributions import Box, Gaussian
+from sopr.policies.protocol import Distribution
+
+# Exact for every practical purpose, yet where no episode follows a candidate all the way, the
+# weighted estimators fall back on those that leave it least often.
+_EXACT_FLOOR = -30.0
+MAX_LOG_MEAN = np.log(1e4)
+"""Unnormalised weights whose mean is further from 1 than this have broken down."""
+
+
+@dataclass(frozen=True)
+class ImportanceSettings:
+    """The `[importance]` table, for the importance sampling and doubly robust methods."""
+
+    clip: tuple[float, float] = (-6.0, 2.0)
+    """Bounds on a step's log ratio, unless actions are discrete and the propensities exact."""
+    bandwidth: PositiveFloat = 0.5
+    """A deterministic continuous candidate's Gaussian kernel, in deviations of the logged actions."""
+
+    def __post_init__(self) -> None:
+        if not self.clip[0] <= 0 <= self.clip[1]:
+            raise ValueError(f"expected clip to be [below 0, above 0], found {list(self.clip)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Ratios:
+    """The steps within the horizon, and each one's log ρ for any candidate."""
+
+    problem: Problem
+
+    @cached_property
+    def settings(self) -> ImportanceSettings:
+        """Its settings."""
+        return self.problem.settings(ImportanceSettings, "importance")
+
+    @cached_property
+    def ragged(self) -> Ragged:
+        """The episodes, cut at the horizon."""
+        return Ragged(self.problem.log.lengths.clip(max=self.problem.horizon))
+
+    @cached_property
+    def rows(self) -> np.ndarray | slice:
+        """Their rows in the log."""
+        log = self.problem.log
+        whole = log.lengths.max() <= self.problem.horizon
+        return slice(None) if whole else np.flatnonzero(log.times < self.problem.horizon)
+
+    @cached_property
+    def rewards(self) -> np.ndarray:
+        """γᵗ rₜ."""
+        discounts = self.problem.options.gamma ** np.arange(self.ragged.longest)
+        return np.asarray(self.problem.log.rewards[self.rows] * discounts[self.ragged.times])
+
+    @cached_property
+    def log_propensities(self) -> np.ndarray:
+        """log b(a|s): as logged, else counted, else cloned."""
+        log, rows = self.problem.log, self.rows
+        if log.log_probs is not None:
+            return log.log_probs[rows]
+        if is_tabular(log):
+            table = table_of(self.problem)
+            shares = table.visits / table.visits.sum(axis=1, keepdims=True).clip(1)
+            return np.asarray(np.log(shares.ravel()[table.pairs[rows]]))
+        return in_chunks(
+            behaviour_of(self.problem).log_prob, log.observations[rows], log.actions[rows]
+        )
+
+    @cached_property
+    def _kernel(self) -> tuple[torch.Tensor, Box]:
+        log = self.problem.log
+        width = self.settings.bandwidth * log.actions.std(axis=0, dtype=np.float64).clip(1e-6)
+        return torch.tensor(np.log(width)).float(), action_box(log)
+
+    def distribution(self, candidate: BoundPolicy, observations: np.ndarray) -> Distribution:
+        """The candidate's own randomness, or else the kernel around its action."""
+        own = candidate.distribution(observations)
+        return own or Gaussian(torch.tensor(candidate.act(observations)), *self._kernel)
+
+    def weights(self, candidate: BoundPolicy) -> tuple[Weights, float]:
+        """The candidate's weights, and the share of its actions that the log hardly takes."""
+        log, rows = self.problem.log, self.rows
+        if is_tabular(log):
+            table = table_of(self.problem)
+            wanted, visits = candidate.deployed(table.names).astype(np.float64), table.visits
+            log_ratios = np.log(wanted).ravel()[table.pairs[rows]]
+            log_ratios -= self.log_propensities
+            covered = visits.sum(axis=1) @ (wanted * (visits > 0)).sum(axis=1) / len(log)
+            return Weights(log_ratios, self.ragged), max(0.0, 1 - float(covered))
+        log_ratios = (
+            in_chunks(
+                lambda states, actions: self.distribution(candidate, states).log_prob(actions),
+                log.observations[rows],
+                log.actions[rows],
+            )
+            - self.log_propensities
+        )
+        # The mean ratio estimates the share of the candidate's actions that the log can take.
+        ratios = np.exp(log_ratios.clip(max=30))
+        covered = ratios.mean() + 3 * ratios.std() / np.sqrt(len(ratios))
+        exact = log.discrete and log.log_probs is not None
+        log_ratios = log_ratios.clip(*((_EXACT_FLOOR, None) if exact else self.settings.clip))
+        return Weights(log_ratios, self.ragged), max(0.0, 1 - float(covered))
+
+    def score(self, values: np.ndarray, weights: Weights, unseen: float, degenerate: bool) -> Score:
+        """The score for these episodes' values, flagged by what the weights show."""
+        size = weights.effective_size
+        flags = flagged(
+            low_ess=size < MIN_EPISODES,
+            unseen_actions=unseen > (0.01 if is_tabular(self.problem.log) else 0.1),
+            out_of_range=out_of_range(self.problem, float(values.mean())),
+            degenerate_weights=degenerate,
+            broke_down=degenerate,
+        )
+        details = {"effective_sample_size": size, "unseen_share": unseen}
+        return from_episodes(self.problem, values, flags, details)
+
+    @property
+    def notes(self) -> list[str]:
+        """Where the ratios come from, and what they leave out."""
+        log, horizon = self.problem.log, self.problem.horizon
+        notes = []
+        if log.log_probs is None:
+            notes.append("The log has no propensities, so the behaviour policy was cloned.")
+        if not is_tabular(log):
+            notes.append("A candidate with randomness of its own is weighted as if it sampled.")
+        if not log.discrete:
+            notes.append(
+                "A deterministic one gets a Gaussian kernel of "
+                f"{self.settings.bandwidth:g} deviations of the logged actions."
+            )
+        if not is_tabular(log) and not (log.discrete and log.log_probs is not None):
+            notes.append(f"Each step's log ratio is clipped to {list(self.settings.clip)}.")
+        if cut := int((log.timeouts[log.ends] & (log.lengths < horizon)).sum()):
+            notes.append(f"{cut} of {len(log.ends)} episodes were cut before the horizon.")
+        return notes
+
+
+def ratios_of(problem: Problem) -> Ratios:
+    """The problem's ratios, prepared once."""
+    return problem.shared("ratios", lambda: Ratios(problem))

@@ -1,0 +1,1 @@
+"""`Log`, and one reader a format."""

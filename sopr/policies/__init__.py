@@ -1,0 +1,1 @@
+"""The `Policy` protocol, one loader a format, and labels."""

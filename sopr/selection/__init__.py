@@ -1,0 +1,1 @@
+"""Choosing a method, the `Ranking` result and the saved ranker."""

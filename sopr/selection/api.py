@@ -1,0 +1,129 @@
+"""`sopr.train` and `sopr.rank`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+from sopr.errors import InputError
+from sopr.logs.read import LogLike, read_log
+from sopr.method import Problem
+from sopr.policies.bound import bind
+from sopr.policies.labels import make_labels, read_labels
+from sopr.policies.load import name_policies
+from sopr.selection.methods import AUTO, find_method, method_name, split_config
+from sopr.selection.ranker import Ranker, as_given
+from sopr.selection.ranking import Ranking
+from sopr.settings import merged, read_config
+
+SUPERVISED_DEFAULT = "sopr-t"
+
+
+def train(
+    log: LogLike,
+    policies: Any = None,
+    returns: Any = None,
+    *,
+    method: str = AUTO,
+    **settings: Any,
+) -> Ranker:
+    """Fit a ranker on a log and on policies whose `returns` are known.
+
+    Args:
+        log: a `Log`, or anything that `read_log` takes.
+        policies: paths, functions, modules or models: a list, or a mapping from names.
+        returns: one for each policy, in order or by name. Higher is better.
+        method: `auto` is `sopr-t`.
+        settings: `ranks=` in place of returns (1 is best), or `labels=` a CSV in place of both;
+            `seed`, `gamma`, `horizon`, `device`; `config=` a TOML file; and any of its tables,
+            such as `sopr={"steps": 400}`.
+    """
+    name = method_name(method)
+    name = SUPERVISED_DEFAULT if name == AUTO else name
+    return fit(name, pose(log, policies=policies, returns=returns, **settings))
+
+
+@overload
+def rank(log: LogLike, candidates: Any, method: str = AUTO, **settings: Any) -> Ranking: ...
+@overload
+def rank(
+    log: LogLike, candidates: Any, method: list[str] | tuple[str, ...], **settings: Any
+) -> list[Ranking]: ...
+def rank(
+    log: LogLike, candidates: Any, method: str | Sequence[str] = AUTO, **settings: Any
+) -> Ranking | list[Ranking]:
+    """Rank candidates from a log. A list of methods shares their work, and gives a list.
+
+    `settings` are those of `train`, with `policies=` and `returns=` among them. `auto` is `sopr-t`
+    if there are labels, and otherwise the estimator that suits the log.
+    """
+    names = [method_name(name) for name in ([method] if isinstance(method, str) else method)]
+    named, given = as_given(candidates)
+    problem = pose(log, **settings)
+    bound = bind(named, problem.log.spaces)
+    for name in set(names) - {AUTO}:
+        _check_labels(name, problem)
+    rankings = []
+    for name in dict.fromkeys(names):
+        notes = []
+        if name == AUTO and problem.labels is not None:
+            name = SUPERVISED_DEFAULT
+        elif name == AUTO:
+            from sopr.selection.advice import assess, recommend
+
+            name, reason = recommend(assess(problem, bound))
+            notes = [f"With no labels, {name} was chosen because {reason}."]
+        ranking = fit(name, problem).rank_bound(bound, given)
+        rankings.append(replace(ranking, notes=(*notes, *ranking.notes)))
+    return rankings[0] if isinstance(method, str) else rankings
+
+
+def fit(name: str, problem: Problem) -> Ranker:
+    """Fit the method called `name`."""
+    _check_labels(name, problem)
+    return Ranker(name, find_method(name).fit(problem), problem.log.spaces, problem.options)
+
+
+def _check_labels(name: str, problem: Problem) -> None:
+    if find_method(name).needs_labels and problem.labels is None:
+        raise InputError(
+            f"{name} learns from labelled policies, but none were given. "
+            "Give labels, or choose an estimator such as fqe."
+        )
+
+
+def pose(
+    source: LogLike,
+    /,
+    *,
+    policies: Any = None,
+    returns: Any = None,
+    ranks: Any = None,
+    labels: str | Path | None = None,
+    config: str | Path | None = None,
+    **settings: Any,
+) -> Problem:
+    """Read and check everything that methods learn from."""
+    stored = read_config(None if config is None else Path(config))
+    options, tables = split_config(merged(stored, settings))
+    known = None
+    if labels is not None:
+        if not all(each is None for each in (policies, returns, ranks)):
+            raise InputError("expected either a CSV of labels or policies with theirs, found both.")
+        policies, known = read_labels(labels)
+    elif policies is not None:
+        policies = name_policies(policies)
+        known = make_labels(len(policies), _in_order(returns, policies), _in_order(ranks, policies))
+    elif returns is not None or ranks is not None:
+        raise InputError("expected the policies that the labels belong to, found none.")
+    log = read_log(source, **tables.pop("log", {}))
+    return Problem(log, options, tables, () if known is None else bind(policies, log.spaces), known)
+
+
+def _in_order(values: Any, policies: Mapping[str, Any]) -> Any:
+    if not isinstance(values, Mapping):
+        return values
+    by_name = {str(name): value for name, value in values.items()}
+    if odd := sorted(by_name.keys() ^ policies.keys()):
+        raise InputError(f"expected one label for each policy's name, found {odd[0]} unmatched.")
+    return [by_name[name] for name in policies]

@@ -1,0 +1,61 @@
+"""The methods by name, and the settings tables that they read."""
+
+from collections.abc import Iterator, Mapping
+from pkgutil import resolve_name
+from typing import Any
+
+from sopr.errors import unknown
+from sopr.logs.settings import LogSettings
+from sopr.method import Method, Options
+from sopr.settings import Tables, parse
+
+AUTO = "auto"
+# Named, not imported: a saved ranker loads only its own method.
+METHODS = {
+    "sopr-t": "sopr.supervised.fit:SOPR_T",
+    "sopr-mlp": "sopr.supervised.fit:SOPR_MLP",
+    "is": "sopr.estimators.importance:IS",
+    "wis": "sopr.estimators.importance:WIS",
+    "pdis": "sopr.estimators.importance:PDIS",
+    "wpdis": "sopr.estimators.importance:WPDIS",
+    "fqe": "sopr.estimators.fqe:FQE",
+    "dr": "sopr.estimators.doubly_robust:DR",
+    "wdr": "sopr.estimators.doubly_robust:WDR",
+    "model": "sopr.estimators.model:MODEL",
+    "dualdice": "sopr.estimators.dualdice:DUALDICE",
+}
+
+
+def method_name(typed: str) -> str:
+    """The method's name in our spelling."""
+    name = typed.strip().lower().replace("_", "-")
+    if name not in (AUTO, *METHODS):
+        raise unknown("method", typed, (AUTO, *METHODS))
+    return name
+
+
+def find_method(name: str) -> Method:
+    """The method called `name`."""
+    method: Method = resolve_name(METHODS[name])
+    return method
+
+
+def method_tables() -> Iterator[tuple[str, type]]:
+    """Each table that a method reads, with its dataclass."""
+    return (table for name in METHODS for table in find_method(name).tables.items())
+
+
+def split_config(
+    config: Tables, others: Mapping[str, type] | None = None
+) -> tuple[Options, dict[str, Any]]:
+    """Check all of `config`; return its options and its tables. `others` are a command's own."""
+    others = {"log": LogSettings, **(others or {})}
+    tables = {key: value for key, value in config.items() if isinstance(value, Mapping)}
+    for name, values in tables.items():
+        kind = others.get(name) or next((k for table, k in method_tables() if table == name), None)
+        if kind is None:
+            raise unknown("settings table", name, [*dict(method_tables()), *others])
+        parse(kind, values, name)
+    options = parse(Options, {key: value for key, value in config.items() if key not in tables})
+    _ = options.torch_device
+    return options, tables

@@ -1,0 +1,1 @@
+"""SOPR-T: supervised off-policy ranking with a hierarchical Transformer."""

@@ -1,0 +1,1 @@
+"""What needs a simulator: collecting, labelling and recording."""

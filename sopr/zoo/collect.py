@@ -1,0 +1,94 @@
+"""Collecting a zoo: one SAC run, its snapshots and their labels."""
+
+import json
+import shutil
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from safetensors.torch import load_file
+from stable_baselines3.common.save_util import data_to_json
+from threadpoolctl import threadpool_limits
+
+from sopr.errors import InputError, reading
+from sopr.files import atomic, check_output
+from sopr.method import Options
+from sopr.policies.bound import bind
+from sopr.policies.labels import write_labels
+from sopr.policies.native import save_policy
+from sopr.policies.sb3 import rebuild
+from sopr.progress import progress
+from sopr.zoo.label import label
+from sopr.zoo.sac import make_sac, train_sac
+from sopr.zoo.settings import CollectSettings, LabelSettings
+from sopr.zoo.simulator import Simulator
+
+_LIBRARIES = ("gymnasium", "mujoco", "stable-baselines3", "torch")
+
+
+def collect(
+    env: str, out: Path, settings: CollectSettings, labelling: LabelSettings, options: Options
+) -> Path:
+    """Fill `out` with a zoo, going on from where an earlier call stopped; return its labels."""
+    simulator = Simulator(env, options.horizon)
+    spaces = simulator.spaces()
+    if spaces.discrete:
+        raise InputError(
+            f"{env}: expected continuous actions, which SAC needs, found discrete ones."
+        )
+    labels, work = out / "labels.csv", out / ".training"
+    run = {"env": env, "seed": options.seed, "gamma": options.gamma, "horizon": options.horizon}
+    _claim(out, run | {"collect": asdict(settings), "label": asdict(labelling)})
+    if not labels.exists():
+        snapshots = _snapshots(simulator, out, work, settings, options)
+        returns = {path: work / f"{path.stem}.npy" for path in snapshots}
+        if waiting := [path for path in snapshots if not returns[path].exists()]:
+            results = label(simulator, bind(waiting, spaces), labelling, options)
+            for path, result in zip(waiting, results, strict=True):
+                with atomic(returns[path]) as scratch:
+                    np.save(scratch, result)
+        write_labels(labels, snapshots, map(np.load, returns.values()))
+    shutil.rmtree(work, ignore_errors=True)
+    return labels
+
+
+def _claim(out: Path, run: dict[str, object]) -> None:
+    """Write the provenance into an empty folder, or check that it is this run's."""
+    path = out / "provenance.json"
+    check_output(path)
+    if path.exists():
+        with reading(path, "a zoo's provenance"):
+            stored = json.loads(path.read_bytes())["run"]
+        for key, value in json.loads(json.dumps(run)).items():
+            if stored.get(key) != value:
+                raise InputError(
+                    f"{out}: expected this run's {key}, {value}, found a run with "
+                    f"{stored.get(key)}. Repeat those settings, or choose another --out."
+                )
+        return
+    if any(not entry.name.startswith(".") for entry in out.glob("*")):
+        raise InputError(f"{out}: expected an empty folder or a zoo to resume, found other files.")
+    libraries = {name: version(name) for name in _LIBRARIES}
+    with atomic(path) as scratch:
+        provenance = {"algorithm": "SAC", "run": run, "libraries": libraries}
+        scratch.write_text(json.dumps(provenance, indent=2) + "\n")
+
+
+def _snapshots(
+    simulator: Simulator, out: Path, work: Path, settings: CollectSettings, options: Options
+) -> list[Path]:
+    model = make_sac(simulator, settings, options)
+    # Networks this small train no faster on more threads.
+    with threadpool_limits(1), progress("Training SAC", settings.steps) as advance:
+        actors = train_sac(model, settings, options.seed, work, advance)
+    described = ("policy_class", "policy_kwargs", "observation_space", "action_space")
+    data = json.loads(data_to_json({key: getattr(model, key) for key in described}))
+    paths = []
+    for index in np.linspace(0, len(actors) - 1, settings.snapshots).round().astype(int):
+        step = int(actors[index].stem)
+        policy = rebuild(data, {f"actor.{k}": v for k, v in load_file(actors[index]).items()})
+        paths.append(out / f"step_{step:07d}.safetensors")
+        origin = {"algorithm": "sac", "env": simulator.env, "step": step}
+        save_policy(replace(policy, origin=origin), paths[-1])
+    return paths

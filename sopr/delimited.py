@@ -66,7 +66,7 @@ def read_blocks(header: Header, kinds: Mapping[str, pl.DataType]) -> Iterator[pl
         )
         while block := file.read(_BLOCK_BYTES):
             parts = [titles.encode(), b"\n", block, file.readline()]
-            if b'"' in block and sum(part.count(b'"') for part in parts) % 2:
+            if sum(part.count(b'"') for part in parts if b'"' in part) % 2:
                 for rest in file:  # a quoted cell runs over the block's end
                     parts.append(rest)
                     if rest.count(b'"') % 2:

@@ -107,7 +107,7 @@ def rank(
 ) -> None:
     """Rank candidates, with a saved ranker or from a log.
 
-    Examples: `sopr rank --ranker ranker new/` or `sopr rank --data log.csv --method fqe a.zip b.zip`
+    Examples: `sopr rank --ranker ranker new/` or `sopr rank --data log.csv --method fqe new/`
 
     Parameters
     ----------

@@ -67,13 +67,14 @@ def from_episodes(
     values: Float[np.ndarray, " episode"],
     flags: tuple[str, ...],
     details: Mapping[str, float],
+    faithful: bool = True,
 ) -> Score:
     """The score whose value is the mean of `values`, with an interval where one is sound."""
     value = float(values.mean())
     if not np.isfinite(value) and "broke-down" not in flags:
         flags = (*flags, "broke-down")
     unsound = {"broke-down", "low-ess", "unseen-actions"} & set(flags)
-    if unsound or len(values) < MIN_EPISODES or not problem.intervals:
+    if unsound or not faithful or len(values) < MIN_EPISODES or not problem.intervals:
         return Score(value, value, flags=flags, details=details)
     bootstrap = problem.shared(
         "bootstrap", lambda: make_bootstrap(len(values), problem.options.seed)

@@ -83,7 +83,8 @@ def table_of(problem: Problem) -> Table:
         numbers = seen.cumsum() - 1
         if (cells := int(seen.sum()) * log.spaces.action_size) > MAX_CELLS:
             raise InputError(
-                f"{log.source}: expected at most {MAX_CELLS:,} (state, action) pairs, found {cells:,}."
+                f"{log.source}: expected at most {MAX_CELLS:,} (state, action) pairs, "
+                f"found {cells:,}."
             )
         pairs = numbers[states] * log.spaces.action_size + log.actions
         return Table(log, np.flatnonzero(seen)[:, None], pairs, numbers[following])

@@ -27,7 +27,6 @@ from sopr.progress import track
 type Predictions = tuple[np.ndarray, np.ndarray, np.ndarray]
 """V(s₀) for each episode; Q(sₜ, aₜ) and V(sₜ₊₁) for each step."""
 
-_SAMPLES = 4
 _NEGLIGIBLE = 1e-9
 
 
@@ -70,17 +69,10 @@ def _network_predictions(
 ) -> Predictions:
     """Q is evaluated only at steps that carry weight, which over a long horizon are few."""
     log, horizon = ratios.problem.log, ratios.problem.horizon
-    rng = np.random.default_rng(ratios.problem.options.seed)
 
     def value(observations: np.ndarray, remaining: np.ndarray) -> np.ndarray:
-        distribution = ratios.distribution(candidate, observations)
-        if not log.discrete:
-            draws = (distribution.sample(rng) for _ in range(_SAMPLES))
-            return np.asarray(np.mean([q(observations, a, remaining) for a in draws], axis=0))
-        choices = (np.full(len(remaining), a) for a in range(log.spaces.action_size))
-        return np.asarray(
-            sum(np.exp(distribution.log_prob(a)) * q(observations, a, remaining) for a in choices)
-        )
+        # Q is the deployed policy's. Any smoothing in the weights then touches only Q's errors.
+        return q(observations, candidate.act(observations), remaining)
 
     taken, onward = np.zeros((2, len(ratios.rewards)))
     if len(steps := np.flatnonzero(weights.per_step[0] > _NEGLIGIBLE / len(log.starts))):
@@ -108,7 +100,8 @@ def _both(ratios: Ratios, candidates: Sequence[BoundPolicy]) -> list[list[Score]
     discounts = gamma**times * known
     results = []
     for index, candidate in enumerate(track(candidates, "Correcting Q", len(candidates))):
-        weights, unseen = ratios.weights(candidate)
+        weighed = ratios.weigh(candidate)
+        weights = weighed.weights
         first, taken, onward = (
             _network_predictions(ratios, candidate, fits[index], weights) if fits else next(tables)
         )
@@ -118,7 +111,7 @@ def _both(ratios: Ratios, candidates: Sequence[BoundPolicy]) -> list[list[Score]
         exploded = weights.log_mean > MAX_LOG_MEAN
         for formula, degenerate in ((per_decision, exploded), (weighted_per_decision, False)):
             values = stretch * (first + formula(weights, errors))
-            score = ratios.score(values, weights, unseen, degenerate)
+            score = ratios.score(values, weighed, degenerate)
             if fits and fits[index].flags:
                 score = replace(score, flags=tuple(dict.fromkeys(score.flags + fits[index].flags)))
             pair.append(score)

@@ -93,7 +93,7 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> Tensor:
         (gains - (1 - gamma) * first.mean(dim=1)).sum().backward()
         optimiser.step()
         if step >= settings.steps * 2 // 3:
-            kept = ratios.detach().clamp(min=0)
+            kept = ratios.detach()
             terms = (kept, kept * data.rewards[rows], kept * data.terminals[rows], kept.square())
             totals += torch.stack([*terms, torch.ones_like(kept)]).mean(dim=2)
     return totals
@@ -112,7 +112,9 @@ def _estimate(problem: Problem, candidates: Sequence[BoundPolicy]) -> Scores:
     )
     scores = []
     for candidate, rate, hazard, size in zip(candidates, rates, hazards, sizes, strict=True):
-        value = rate.item() * span(problem.options.gamma * (1 - hazard.item()), problem.horizon)
+        value = rate.item() * span(
+            problem.options.gamma * (1 - hazard.clamp(0, 1).item()), problem.horizon
+        )
         unseen = behaviour_of(problem).unseen(candidate)
         flags = flagged(
             low_ess=size < MIN_EPISODES,

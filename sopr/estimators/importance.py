@@ -24,11 +24,13 @@ _FORMULAS = (
 @np.errstate(all="ignore")
 def _all_four(ratios: Ratios, candidate: BoundPolicy) -> list[Score]:
     """The weights cost more than the formulas, and are too large to keep for later."""
-    weighed, unseen = ratios.weights(candidate)
-    off_scale, empty = abs(weighed.log_mean) > MAX_LOG_MEAN, not weighed.effective_size
+    weighed = ratios.weigh(candidate)
+    # Clipping gives equal weights to a candidate that the log never follows, so ask `unseen` too.
+    empty = not weighed.weights.effective_size or weighed.unseen > 0.999
+    off_scale = abs(weighed.weights.log_mean) > MAX_LOG_MEAN
     return [
         ratios.score(
-            formula(weighed, ratios.rewards), weighed, unseen, empty if normalised else off_scale
+            formula(weighed.weights, ratios.rewards), weighed, empty if normalised else off_scale
         )
         for formula, normalised in _FORMULAS
     ]

@@ -39,7 +39,7 @@ class Networks(nn.Module):
 
         self.weights = nn.ParameterList(draw(a, a, b) for a, b in pairwise(sizes))
         self.biases = nn.ParameterList(draw(1, a, b) for a, b in pairwise(sizes))
-        # Where the processor has bfloat16, the products between hidden layers take a third the time.
+        # Where the processor has bfloat16, products between hidden layers are far faster.
         fast = generator.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self.hidden_dtype = torch.bfloat16 if fast else torch.float32
 
@@ -62,7 +62,7 @@ class Networks(nn.Module):
 def descend(
     networks: Networks, learning_rate: float, steps: int, description: str
 ) -> Iterator[int]:
-    """Yield each step's number; after each, apply its gradients by Adam at a rate that falls to 0."""
+    """Yield each step's number, then apply its gradients by Adam at a rate that falls to 0."""
     optimiser = torch.optim.Adam(networks.parameters(), learning_rate, fused=True)
     for step in track(range(steps), description, steps):
         yield step

@@ -1,7 +1,7 @@
 """From a log and a candidate to importance weights, and what those weights say of themselves."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -15,11 +15,11 @@ from sopr.estimators.weights import Ragged, Weights
 from sopr.method import Problem, Score, flagged
 from sopr.policies.bound import BoundPolicy, in_chunks
 from sopr.policies.distributions import Box, Gaussian
-from sopr.policies.protocol import Distribution
 
 # Exact for every practical purpose, yet where no episode follows a candidate all the way, the
 # weighted estimators fall back on those that leave it least often.
 _EXACT_FLOOR = -30.0
+_PROBES = 100_000
 MAX_LOG_MEAN = np.log(1e4)
 """Unnormalised weights whose mean is further from 1 than this have broken down."""
 
@@ -31,11 +31,25 @@ class ImportanceSettings:
     clip: tuple[float, float] = (-6.0, 2.0)
     """Bounds on a step's log ratio, unless actions are discrete and the propensities exact."""
     bandwidth: PositiveFloat = 0.5
-    """A deterministic continuous candidate's Gaussian kernel, in deviations of the logged actions."""
+    """A deterministic continuous candidate's Gaussian kernel, in logged deviations."""
 
     def __post_init__(self) -> None:
         if not self.clip[0] <= 0 <= self.clip[1]:
             raise ValueError(f"expected clip to be [below 0, above 0], found {list(self.clip)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """A candidate's weights.
+
+    Attributes:
+        unseen: the share of its actions that the log hardly takes.
+        faithful: false with a kernel or a cloned network, whose bias no bootstrap would show.
+    """
+
+    weights: Weights
+    unseen: float
+    faithful: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,48 +101,50 @@ class Ratios:
         width = self.settings.bandwidth * log.actions.std(axis=0, dtype=np.float64).clip(1e-6)
         return torch.tensor(np.log(width)).float(), action_box(log)
 
-    def distribution(self, candidate: BoundPolicy, observations: np.ndarray) -> Distribution:
-        """The candidate's own randomness, or else the kernel around its action."""
-        own = candidate.distribution(observations)
-        return own or Gaussian(torch.tensor(candidate.act(observations)), *self._kernel)
-
-    def weights(self, candidate: BoundPolicy) -> tuple[Weights, float]:
-        """The candidate's weights, and the share of its actions that the log hardly takes."""
-        log, rows = self.problem.log, self.rows
-        if is_tabular(log):
-            table = table_of(self.problem)
-            wanted, visits = candidate.deployed(table.names).astype(np.float64), table.visits
-            log_ratios = np.log(wanted).ravel()[table.pairs[rows]]
-            log_ratios -= self.log_propensities
-            covered = visits.sum(axis=1) @ (wanted * (visits > 0)).sum(axis=1) / len(log)
-            return Weights(log_ratios, self.ragged), max(0.0, 1 - float(covered))
-        log_ratios = (
-            in_chunks(
-                lambda states, actions: self.distribution(candidate, states).log_prob(actions),
-                log.observations[rows],
-                log.actions[rows],
-            )
-            - self.log_propensities
+    def _log_prob(
+        self, candidate: BoundPolicy, states: np.ndarray, actions: np.ndarray
+    ) -> np.ndarray:
+        """By the candidate's own randomness, or else by the kernel around its action."""
+        own = candidate.distribution(states)
+        return (own or Gaussian(torch.tensor(candidate.act(states)), *self._kernel)).log_prob(
+            actions
         )
-        # The mean ratio estimates the share of the candidate's actions that the log can take.
-        ratios = np.exp(log_ratios.clip(max=30))
-        covered = ratios.mean() + 3 * ratios.std() / np.sqrt(len(ratios))
-        exact = log.discrete and log.log_probs is not None
-        log_ratios = log_ratios.clip(*((_EXACT_FLOOR, None) if exact else self.settings.clip))
-        return Weights(log_ratios, self.ragged), max(0.0, 1 - float(covered))
 
-    def score(self, values: np.ndarray, weights: Weights, unseen: float, degenerate: bool) -> Score:
+    def weigh(self, candidate: BoundPolicy) -> Weighed:
+        """The candidate's weights."""
+        log, rows, logged = self.problem.log, self.rows, self.problem.log.log_probs is not None
+        if tabular := is_tabular(log):
+            table = table_of(self.problem)
+            wanted = candidate.deployed(table.names).astype(np.float64)
+            log_ratios = np.log(wanted).ravel()[table.pairs[rows]]
+        else:
+            own = partial(self._log_prob, candidate)
+            log_ratios = in_chunks(own, log.observations[rows], log.actions[rows]).astype(
+                np.float64
+            )
+        log_ratios -= self.log_propensities
+        # The mean ratio estimates the share of the candidate's actions that the log can take.
+        ratios = np.exp(log_ratios[:: 1 + len(log_ratios) // _PROBES].clip(max=30))
+        counted = tabular and not logged and len(ratios) == len(log)
+        covered = ratios.mean() + (0 if counted else 3 * ratios.std() / np.sqrt(len(ratios)))
+        if not tabular:
+            exact = log.discrete and logged
+            log_ratios = log_ratios.clip(*((_EXACT_FLOOR, None) if exact else self.settings.clip))
+        faithful = tabular or (logged and candidate.distribution(log.observations[:1]) is not None)
+        return Weighed(Weights(log_ratios, self.ragged), max(0.0, 1 - float(covered)), faithful)
+
+    def score(self, values: np.ndarray, weighed: Weighed, degenerate: bool) -> Score:
         """The score for these episodes' values, flagged by what the weights show."""
-        size = weights.effective_size
+        size = weighed.weights.effective_size
         flags = flagged(
             low_ess=size < MIN_EPISODES,
-            unseen_actions=unseen > (0.01 if is_tabular(self.problem.log) else 0.1),
+            unseen_actions=weighed.unseen > (0.02 if self.problem.log.discrete else 0.1),
             out_of_range=out_of_range(self.problem, float(values.mean())),
             degenerate_weights=degenerate,
             broke_down=degenerate,
         )
-        details = {"effective_sample_size": size, "unseen_share": unseen}
-        return from_episodes(self.problem, values, flags, details)
+        details = {"effective_sample_size": size, "unseen_share": weighed.unseen}
+        return from_episodes(self.problem, values, flags, details, weighed.faithful)
 
     @property
     def notes(self) -> list[str]:
@@ -142,7 +158,7 @@ class Ratios:
         if not log.discrete:
             notes.append(
                 "A deterministic one gets a Gaussian kernel of "
-                f"{self.settings.bandwidth:g} deviations of the logged actions."
+                f"{self.settings.bandwidth:g} deviations of the logged actions, and no interval."
             )
         if not is_tabular(log) and not (log.discrete and log.log_probs is not None):
             notes.append(f"Each step's log ratio is clipped to {list(self.settings.clip)}.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class Solution:
 
     @property
     def unseen(self) -> np.ndarray:
-        """The share of each candidate's steps that take an action which the log never took there."""
+        """The share of each candidate's steps that take an action never logged in their state."""
         covered = (self.wanted * (self.counts.visits > 0)[..., None]).sum(axis=1)
         reached = self.reached.sum(axis=0)
         return np.asarray((reached * (1 - covered)).sum(axis=0) / reached.sum(axis=0)).clip(0)
@@ -101,20 +101,13 @@ def solve(
     counts = problem.shared("counts", lambda: count(table))
     scores = []
     for chunk in table.chunks(candidates, problem.horizon):
-        wanted = table.probabilities(chunk)
-        solution = problem.shared(
-            "solution",
-            lambda: Solution(
-                table, counts, wanted, problem.horizon, problem.options.gamma, by_state
-            ),
-            (*chunk, by_state),
-        )
-        for index, (value, unseen) in enumerate(
-            zip(values(solution), solution.unseen, strict=True)
-        ):
+        wanted, gamma = table.probabilities(chunk), problem.options.gamma
+        fresh = partial(Solution, table, counts, wanted, problem.horizon, gamma, by_state)
+        solution = problem.shared("solution", fresh, (*chunk, by_state))
+        each = zip(values(solution), solution.unseen, strict=True)
+        for index, (value, unseen) in enumerate(each):
             flags = flagged(unseen_actions=unseen > _UNSEEN_FLAG, broke_down=unseen > _UNSEEN_BREAK)
-            effects = (
-                solution.influence(index) if problem.intervals and not by_state else np.zeros(1)
-            )
+            sound = problem.intervals and not by_state
+            effects = solution.influence(index) if sound else np.zeros(1)
             scores.append(from_episodes(problem, value + effects, flags, {"unseen_share": unseen}))
     return Scores(scores, ["The log is tabular: solved exactly on its counts."])

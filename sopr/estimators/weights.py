@@ -38,7 +38,7 @@ class Ragged:
     @cached_property
     def times(self) -> np.ndarray:
         """Each step's t."""
-        return np.arange(self.lengths.sum()) - self.starts.repeat(self.lengths)
+        return np.asarray(np.arange(self.lengths.sum()) - self.starts.repeat(self.lengths))
 
     def sums(self, x: Steps) -> Episodes:
         """Σₜ x within each episode."""
@@ -125,7 +125,7 @@ def per_decision(weights: Weights, terms: Steps) -> Episodes:
 
 
 def weighted_per_decision(weights: Weights, terms: Steps) -> Episodes:
-    """WPDIS: Σₜ μₜ with μₜ = Σᵢ wᵢₜ xᵢₜ / Zₜ, plus each episode's influence, Σₜ wₜ (xₜ − μₜ) / Zₜ."""
+    """WPDIS: Σₜ μₜ with μₜ = Σᵢ wᵢₜ xᵢₜ / Zₜ, plus each one's influence, Σₜ wₜ (xₜ − μₜ) / Zₜ."""
     ragged = weights.ragged
     shares, log_totals = weights.per_step
     means = np.bincount(ragged.times, shares * terms)

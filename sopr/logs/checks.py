@@ -46,7 +46,7 @@ def numbers(values: Any, name: str, steps: int | None, dtype: type, source: str)
         raise InputError(f"{source}: expected {steps} rows of {name}, found {len(array)}.")
     with np.errstate(over="ignore", invalid="ignore"):
         array = array.astype(dtype, copy=False).reshape(len(array), -1)
-        flat = array.ravel("K")
+        flat: np.ndarray = array.ravel("K")
         # One fast pass: the sum of squares is finite only if every entry is.
         suspect = not np.isfinite(flat @ flat)
     if suspect and len(bad := np.argwhere(~np.isfinite(array))):

@@ -1,4 +1,4 @@
-"""`Log`: checked arrays of steps, one row a step, with each episode's rows together and in order."""
+"""`Log`: checked arrays, one row a step, with each episode's rows together and in order."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -162,7 +162,7 @@ class Log:
     @cached_property
     def times(self) -> np.ndarray:
         """Each row's step within its episode, from 0."""
-        return np.arange(len(self)) - np.repeat(self.starts, self.lengths)
+        return np.asarray(np.arange(len(self)) - self.starts.repeat(self.lengths))
 
     @cached_property
     def continues(self) -> np.ndarray:

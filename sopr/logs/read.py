@@ -62,7 +62,8 @@ def read_log(source: LogLike, **settings: Any) -> Log:
         check_file(path, "a log", MAX_BYTES)
         if path.suffix.lower() not in READERS:
             raise InputError(
-                f"{path}: expected a log ({', '.join(READERS)}), found {path.suffix or 'no suffix'}."
+                f"{path}: expected a log ({', '.join(READERS)}), "
+                f"found {path.suffix or 'no suffix'}."
             )
         expected, reader = READERS[path.suffix.lower()]
     read = resolve_name(reader)

@@ -148,10 +148,10 @@ def _filled(block: pl.DataFrame, name: str, path: Path, unit: str) -> pl.Series:
 
 
 def _flags(block: pl.DataFrame, name: str, path: Path, unit: str) -> np.ndarray:
-    cells = block[name]
+    cells = _filled(block, name, path, unit)
     if cells.dtype == pl.Boolean:
-        return cells.fill_null(False).to_numpy()
-    cells = cells.cast(pl.String).fill_null("0")
+        return cells.to_numpy()
+    cells = cells.cast(pl.String)
     true = []
     for cell in cells.unique():
         if (word := cell.strip().lower()) in _TRUE:

@@ -49,7 +49,8 @@ def check_observation_size(policy: Policy, name: str, size: int, source: object)
     if (takes := policy.signature.observation_size) not in (None, size):
         raise InputError(
             f"{name} takes {takes} observation values, but {source} has {size}.\n"
-            "If it was trained behind a wrapper that adds features, pass a function that applies it."
+            "If it was trained behind a wrapper that adds features, "
+            "pass a function that applies it."
         )
 
 

@@ -120,7 +120,7 @@ def write_labels(path: Path, policies: Sequence[str | Path], returns: Iterable[n
                 ).as_posix()
             # A spreadsheet would run such a name as a formula; ./ makes it text and the same path.
             name = f"./{name}" if name.startswith(_FORMULA_STARTS) else name
-            writer.writerow((name, f"{each.mean():.4f}", f"{standard_error(each):.4f}", len(each)))
+            writer.writerow((name, f"{each.mean():.8g}", f"{standard_error(each):.4g}", len(each)))
 
 
 def standard_error(returns: np.ndarray) -> float:

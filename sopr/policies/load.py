@@ -43,7 +43,8 @@ def load_policy(source: Any, name: str = "the policy") -> Policy:
     check_file(path, "a policy", MAX_POLICY_BYTES)
     if path.suffix.lower() not in LOADERS:
         raise InputError(
-            f"{path}: expected a policy ({', '.join(LOADERS)}), found {path.suffix or 'no suffix'}. "
+            f"{path}: expected a policy ({', '.join(LOADERS)}), "
+            f"found {path.suffix or 'no suffix'}. "
             "Export the network to ONNX, or wrap it in a function and pass package.module:name."
         )
     expected, loader = LOADERS[path.suffix.lower()]
@@ -61,11 +62,9 @@ def name_policies(sources: Any) -> dict[str, Any]:
     if isinstance(sources, Mapping):
         named = {str(name): source for name, source in sources.items()}
     else:
-        if (
-            isinstance(sources, str | PathLike)
-            or not isinstance(sources, Iterable)
-            or callable(sources)
-        ):
+        one_table = getattr(sources, "ndim", None) == 2
+        single = isinstance(sources, str | PathLike) or callable(sources) or one_table
+        if single or not isinstance(sources, Iterable):
             sources = [sources]
         named = {}
         for index, source in enumerate(sources):

@@ -51,7 +51,8 @@ def load_native(path: Path) -> NetworkPolicy:
         header = json.loads(metadata[_KEY])
         if header["version"] != VERSION:
             raise InputError(
-                f"{path}: expected policy format {VERSION}, found {header['version']}. Upgrade sopr."
+                f"{path}: expected policy format {VERSION}, found {header['version']}. "
+                "Upgrade sopr."
             )
         tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     body, head, spread = (

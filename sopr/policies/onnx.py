@@ -38,7 +38,7 @@ class _Graph:
         return _Graph, (self.path,)
 
     def __call__(self, observations: np.ndarray, **others: np.ndarray) -> np.ndarray:
-        feed = {
+        feed: dict[str, np.ndarray] = {
             spec.name: others.get(spec.name, observations).astype(
                 _DTYPES.get(spec.type, np.float32)
             )

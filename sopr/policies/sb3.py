@@ -30,6 +30,7 @@ from sopr.policies.vecnormalize import find_statistics, read_statistics
 
 type Data = Mapping[str, Any]
 
+_FLATTEN = "<class 'stable_baselines3.common.torch_layers.FlattenExtractor'>"
 _FAMILIES = {
     "stable_baselines3.common.policies": "actor-critic",
     "stable_baselines3.sac.policies": "sac",
@@ -78,8 +79,8 @@ def rebuild(data: Data, weights: Weights) -> NetworkPolicy:
     if module not in _FAMILIES:
         raise UnsupportedError(f"a policy class from {module or 'elsewhere'}")
     family, options = _FAMILIES[module], data.get("policy_kwargs") or {}
-    extractor = options.get("features_extractor_class", "FlattenExtractor")
-    if "FlattenExtractor" not in extractor or any("features_extractor" in k for k in weights):
+    extractor = options.get("features_extractor_class", _FLATTEN)
+    if extractor != _FLATTEN or any("features_extractor" in k for k in weights):
         raise UnsupportedError("a custom features extractor")
     if _kind(data["observation_space"]) not in ("Box", "Discrete"):
         raise UnsupportedError(f"{_kind(data['observation_space'])} observations")

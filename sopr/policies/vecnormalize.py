@@ -15,6 +15,8 @@ from sopr.policies.layers import Layer, clip
 from sopr.policies.pickles import MAX_POLICY_BYTES, to_array, unpickle
 
 STATISTICS_NAME = re.compile(r"vec[_-]?norm", re.IGNORECASE)
+# Zips that one run leaves beside its model.
+_KIN = ("best_model", "final_model", "train_eval_metrics")
 _EXPECTED = "VecNormalize statistics"
 
 
@@ -36,10 +38,18 @@ def find_statistics(path: Path, used: bool | None) -> Path | None:
     configs = [p for p in folder.glob("*/config.yml") if (p.parent / "args.yml").exists()]
     configs = list(folder.glob(f"{glob.escape(stem)}/config.yml")) or configs
     shared = [p for p in beside if not _is_anothers(p)]
+    series = re.sub(r"\d+_steps$", "", stem)
+    others = [
+        p for p in folder.glob("*.zip") if not p.stem.startswith(series) and p.stem not in _KIN
+    ]
+    if len(shared) == 1 and used is None and others and stem not in _KIN:
+        raise InputError(
+            f"{path}: cannot tell whether it was trained behind {shared[0].name}, which may belong "
+            f"to {others[0].name}. Name the statistics after their zip: NAME_vecnormalize.pkl."
+        )
     shared += [p for c in configs if (p := c.with_name("vecnormalize.pkl")).is_file()]
     if len(shared) == 1:
         return shared[0]
-    series = re.sub(r"\d+_steps$", "", stem)
     siblings = series != stem and any(_owner(p).startswith(series) for p in beside)
     if shared or used or siblings or any(map(_normalises, configs)):
         raise InputError(

@@ -18,7 +18,8 @@ def study_tables(study: Study) -> dict[str, dict[str, list[str]]]:
             f"{a} {getattr(settings, a)[i]:g}" for a, i in zip(others, places, strict=True)
         )
         for start in range(0, len(values), 7):
-            title = f"{study.name}: mean squared error on {settings.tasks[task]} at {fixed}, by {across}"
+            title = f"{study.name}: mean squared error on {settings.tasks[task]} at {fixed}"
+            title += f", by {across}"
             tables[title + (f" from {values[start]:g}" if start else "")] = {
                 "method": list(settings.methods),
                 **{

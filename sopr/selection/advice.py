@@ -64,11 +64,11 @@ def assess(problem: Problem, candidates: Sequence[BoundPolicy]) -> Situation:
     mismatch, coverage = 0.0, 1.0
     for candidate in candidates:
         with np.errstate(all="ignore"):
-            weights, unseen = ratios.weights(candidate)
-            steps = np.exp(weights.log_ratios)
+            weighed = ratios.weigh(candidate)
+            steps = np.exp(weighed.weights.log_ratios)
             excess = np.log(np.mean(steps**2)) - 2 * np.log(np.mean(steps))
         mismatch = max(mismatch, float(np.nan_to_num(excess, nan=np.inf)))
-        coverage = min(coverage, 1 - unseen)
+        coverage = min(coverage, 1 - weighed.unseen)
     horizon = min(span(problem.options.gamma, problem.horizon), float(log.lengths.mean()))
     logged = log.log_probs is not None
     return Situation(mismatch, horizon, logged, coverage, len(log.starts), is_tabular(log))

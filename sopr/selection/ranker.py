@@ -109,7 +109,8 @@ def load(folder: str | Path, device: str = "auto") -> Ranker:
         header = json.loads(metadata[_KEY])
         if header["version"] != VERSION:
             raise InputError(
-                f"{path}: expected ranker format {VERSION}, found {header['version']}. Upgrade sopr."
+                f"{path}: expected ranker format {VERSION}, found {header['version']}. "
+                "Upgrade sopr."
             )
         options = parse(Options, header["options"] | {"device": device})
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

@@ -45,9 +45,20 @@ class Pool:
         mean, deviation = self.action_scale
         return np.asarray((policy.deployed(self.observations) - mean) / deviation, np.float32)
 
+    @cached_property
+    def _members(self) -> list[np.ndarray]:
+        order = self.clusters.argsort(kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.clusters[order])) + 1)
+
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows of a random subset."""
-        return rng.choice(len(self.clusters), min(size, len(self.clusters)), replace=False)
+        """The rows of a random subset, in which each cluster has its share of the pool.
+
+        So every subset of one size has the same shapes, and kernels are compiled only once.
+        """
+        total = len(self.clusters)
+        ends = np.cumsum([len(rows) for rows in self._members]) * min(size, total) // total
+        shares = zip(self._members, np.diff(ends, prepend=0), strict=True)
+        return np.concatenate([rng.choice(rows, share, replace=False) for rows, share in shares])
 
     def layout(self, rows: np.ndarray, device: torch.device) -> Layout:
         """The subset `rows`, arranged by cluster."""

@@ -10,6 +10,7 @@ from sopr.method import Method, Problem
 from sopr.progress import progress
 from sopr.supervised.calibration import to_labels
 from sopr.supervised.encoder import Encoder, moments_of
+from sopr.supervised.references import describe_labelled
 from sopr.supervised.representation import make_pool, pairs_on
 from sopr.supervised.scorer import PROBE_STATES, Evidence, Member, SoprScorer, restore
 from sopr.supervised.settings import SoprSettings
@@ -47,17 +48,21 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
             f"expected labelled policies that act differently on {problem.log.source}, "
             "found that they all act alike."
         )
-    states, actions = torch.tensor(pool.states, device=device), torch.tensor(known, device=device)
+    states = torch.tensor(pool.states, device=device)
     subsets = np.stack([pool.draw(settings.states, rng) for _ in range(settings.subsets)])
+    # The ranker keeps only the states that it scores on.
+    used, renumbered = np.unique(subsets, return_inverse=True)
     layouts = [pool.layout(rows, device) for rows in subsets]
     sample = torch.arange(min(len(states), 4096), device=device)
 
     members, held_out, curves = [], [], {}
     with progress("Training", settings.steps * len(splits)) as advance:
         for index, held in enumerate(splits):
+            described, references = describe_labelled(known, labels, held, settings.references)
+            actions = torch.tensor(described, device=device)
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(int(rng.integers(2**63)))
-                encoder = Encoder(states.shape[1] + known.shape[2], settings, attend).to(device)
+                encoder = Encoder(states.shape[1] + actions.shape[2], settings, attend).to(device)
             moments = moments_of(pairs_on(sample, states, actions[~held]))
             history = train_encoder(
                 encoder, moments, pool, actions, labels, held, settings, rng, advance
@@ -67,11 +72,9 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
             if not np.isfinite(raw).all():
                 raise InputError("setting sopr.learning_rate: training diverged. Lower it.")
             knots = np.sort([raw[~held], labels[~held]])
-            members.append(Member(encoder, moments, knots))
+            members.append(Member(encoder, moments, references[:, used], knots))
             held_out.append([to_labels(raw[held], knots), labels[held]])
 
-    # The ranker keeps only the states that it scores on.
-    used, renumbered = np.unique(subsets, return_inverse=True)
     evidence = Evidence(labels, known[:, used[:PROBE_STATES]], np.hstack(held_out), renumbered)
     return SoprScorer(settings, problem.labels.are_returns, members, pool[used], evidence, curves)
 

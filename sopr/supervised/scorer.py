@@ -16,6 +16,7 @@ from sopr.settings import parse
 from sopr.supervised.calibration import MIN_HELD_OUT, forecast, to_labels
 from sopr.supervised.encoder import Encoder, Moments
 from sopr.supervised.layout import Layout
+from sopr.supervised.references import with_distances
 from sopr.supervised.representation import Pool
 from sopr.supervised.settings import SoprSettings
 from sopr.supervised.training import Curves, mean_scores, pair_accuracy
@@ -26,11 +27,19 @@ _DRAWS = 4000
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    """One trained encoder, and the sorted (scores, labels) of its training policies."""
+    """One trained encoder, with its training policies' references and sorted (scores, labels)."""
 
     encoder: Encoder
     moments: Moments
+    references: np.ndarray
     knots: np.ndarray
+
+    def vote(self, layouts: Sequence[Layout], states: torch.Tensor, actions: np.ndarray) -> float:
+        """The score, in label units, of a policy with these actions."""
+        described = with_distances(actions[None], self.references[None])
+        batch = torch.tensor(described, device=states.device)
+        raw = mean_scores(self.encoder, self.moments, layouts, states, batch)
+        return float(to_labels(raw, self.knots)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +113,7 @@ class SoprScorer:
     def _score(self, candidate: BoundPolicy) -> Score:
         layouts, states = self._inputs
         actions = self.pool.actions(candidate)
-        batch = torch.tensor(actions[None], device=states.device)
-        votes = [
-            to_labels(
-                mean_scores(member.encoder, member.moments, layouts, states, batch), member.knots
-            )
-            for member in self.members
-        ]
+        votes = [member.vote(layouts, states, actions) for member in self.members]
         if not np.isfinite(score := float(np.mean(votes))):
             raise InputError(
                 f"{candidate.name}: expected actions on the scale of the labelled policies', found "
@@ -142,7 +145,7 @@ class SoprScorer:
             mean, covariance = member.moments
             tensors = {"mean": mean, "covariance": covariance, **member.encoder.state_dict()}
             arrays |= {f"{index}.{name}": t.numpy(force=True) for name, t in tensors.items()}
-            arrays[f"{index}.knots"] = member.knots
+            arrays |= {f"{index}.references": member.references, f"{index}.knots": member.knots}
         data = {
             "settings": asdict(self.settings),
             "labels": len(self.evidence.labels),
@@ -164,13 +167,13 @@ def restore(
     members = []
     for index in range(data["members"]):
         stored = part(index)
-        knots = stored.pop("knots")
+        references, knots = stored.pop("references"), stored.pop("knots")
         tensors = {name: torch.tensor(a, device=options.torch_device) for name, a in stored.items()}
         moments = tensors.pop("mean"), tensors.pop("covariance")
         # On the meta device, the sizes that a file claims allocate nothing until they are checked.
         with torch.device("meta"):
             encoder = Encoder(len(moments[0]), settings, attend)
         encoder.load_state_dict(tensors, assign=True)
-        members.append(Member(encoder, moments, knots))
+        members.append(Member(encoder, moments, references, knots))
     pool, evidence = Pool(**part("pool")), Evidence(**part("evidence"))
     return SoprScorer(settings, data["are_returns"], members, pool, evidence)

@@ -16,6 +16,9 @@ class SoprSettings:
     """The k of k-means."""
     pool: PositiveInt = 32_768
     """Logged states that are clustered and acted on once, and that subsets are drawn from."""
+    references: tuple[Annotated[float, Field(ge=0, le=10)], ...] = (0, 6)
+    """A pair also holds its distance from the labelled policies' mean action, weighted by each of
+    these powers of their rank. Empty, a pair is the paper's."""
     steps: PositiveInt = 200
     """Gradient steps, each on a new subset."""
     subsets: Annotated[int, Field(gt=0, le=10_000)] = 16

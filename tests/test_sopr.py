@@ -15,12 +15,10 @@ from sopr.supervised import training
 from sopr.supervised.calibration import forecast, to_labels
 from sopr.supervised.encoder import Dropout, Encoder
 from sopr.supervised.fit import folds
-from sopr.supervised.layout import lay_out
+from sopr.supervised.representation import Clusters
 from sopr.supervised.loss import pairwise_loss
 from sopr.supervised.settings import SoprSettings
 from tests.tasks import gain_network, linear_value
-
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +36,7 @@ def test_loss_counts_a_tie_as_one_half():
 @pytest.mark.parametrize("at_once", [10**9, 1], ids=["batched", "policy by policy"])
 @pytest.mark.parametrize("states", [200, 2200], ids=["blas", "onednn"])
 def test_tuned_step_has_the_baselines_scores_and_gradients(monkeypatch, at_once, states):
-    monkeypatch.setattr(training, "SLOTS_AT_ONCE", at_once)
+    monkeypatch.setattr(training, "PAIRS_AT_ONCE", at_once)
     torch.manual_seed(0)
     settings = SoprSettings(dropout=0)
     tuned, plain = Encoder(7, settings, attend=True), PlainSopr(7, settings)
@@ -48,29 +46,24 @@ def test_tuned_step_has_the_baselines_scores_and_gradients(monkeypatch, at_once,
         for name, parameter in tuned.named_parameters():
             twins[name].copy_(parameter.add_(0.05 * torch.randn_like(parameter)))
         plain.head.bias.zero_()
-    pairs = torch.randn(4, states, 7) + torch.randn(4, 1, 7)
-    clusters = (np.random.default_rng(0).random(states) ** 2 * 24).astype(int)
+    pairs = torch.randn(4, 20, states // 20, 7) + torch.randn(4, 1, 1, 7)
     labels = torch.tensor([0.0, 2.0, 2.0, 1.0])
 
-    expected = plain(pairs, torch.tensor(clusters))
+    expected = plain(pairs.flatten(1, 2), torch.arange(20).repeat_interleave(states // 20))
     pairwise_loss(expected, labels).backward()
-    layout = lay_out(np.arange(states), clusters, CPU)
-    scores, _ = training.backpropagate(tuned, pairs[:, layout.rows], labels, layout, Dropout())
+    scores, _ = training.backpropagate(tuned, pairs, labels, Dropout())
 
-    assert len(layout.shapes) > 1 and not layout.real.all()
     torch.testing.assert_close(scores, expected.detach(), atol=1e-5, rtol=1e-5)
     for name, parameter in tuned.named_parameters():
         torch.testing.assert_close(parameter.grad, twins[name].grad, atol=1e-5, rtol=1e-4)
 
 
-@given(st.lists(st.integers(0, 30), min_size=1, max_size=400))
-def test_layout_holds_each_state_once_and_each_cluster_whole(clusters):
-    clusters = np.array(clusters)
-    layout = lay_out(np.arange(len(clusters)), clusters, CPU)
-    assert sorted(layout.rows[layout.real].tolist()) == list(range(len(clusters)))
-    rows = [row for batch in layout.batches(layout.rows[None]) for row in batch[0]]
-    assert sorted(clusters[row[0]] for row in rows) == sorted(set(clusters))
-    assert all(len(set(clusters[row.numpy()])) == 1 for row in rows)
+def test_a_subset_takes_as_many_states_from_each_cluster():
+    members = [np.arange(2), np.arange(2, 50)]
+    small, large = Clusters(members, 4).draw(30, np.random.default_rng(0)).swapaxes(0, 1)
+    assert (np.sort(small) == [0, 0, 1, 1]).all()
+    assert all(len(set(rows)) == 4 for rows in large)
+    assert large.min() >= 2 and len(np.unique(large)) > 40
 
 
 def test_dropout_keeps_the_mean_and_shares_masks_among_policies():
@@ -78,6 +71,8 @@ def test_dropout_keeps_the_mean_and_shares_masks_among_policies():
     assert torch.equal(dropped[0], dropped[1])
     assert (dropped == 0).float().mean() == pytest.approx(0.1, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
+    rectified = Dropout(0.1, torch.Generator().manual_seed(0)).relu("site", torch.ones(2, 1000, 64))
+    torch.testing.assert_close(rectified, 0.9 * dropped)
 
 
 def test_forty_labels_split_into_thirty_and_ten():

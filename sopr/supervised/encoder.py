@@ -1,17 +1,21 @@
 """The hierarchical encoder that maps a policy's (state, action) pairs to a score."""
 
 from collections.abc import Hashable
+from threading import Lock
 
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
-from sopr.supervised.layout import Layout, whole
 from sopr.supervised.settings import SoprSettings
 
 type Moments = tuple[Tensor, Tensor]
 """The mean and the covariance of the pairs."""
+
+type Tokens = Float[Tensor, "policy cluster token width"]
+
+_TALL = 1024
 
 
 class Dropout:
@@ -24,49 +28,54 @@ class Dropout:
     def __init__(self, rate: float = 0.0, generator: torch.Generator | None = None) -> None:
         self.rate, self.generator = rate, generator
         self._masks: dict[Hashable, Tensor] = {}
+        self._lock = Lock()
 
-    def mask(self, site: Hashable, x: Tensor) -> Tensor:
-        """The scaled mask at `site`, for one policy of `x`."""
-        if site not in self._masks:
-            draws = torch.rand(x.shape[1:], generator=self.generator, device=x.device)
-            self._masks[site] = draws.ge_(self.rate).div_(1 - self.rate)
-        return self._masks[site]
+    def _mask(self, site: Hashable, x: Tensor, additive: bool = False) -> Tensor:
+        # Threads ask for the sites in one order, so the lock also keeps the draws reproducible.
+        with self._lock:
+            if site not in self._masks:
+                kept = torch.rand(x.shape[1:], generator=self.generator, device=x.device).ge_(
+                    self.rate
+                )
+                self._masks[site] = (
+                    kept.sub_(1).mul_(1e30) if additive else kept.div_(1 - self.rate)
+                )
+            return self._masks[site]
 
     def __call__(self, site: Hashable, x: Tensor) -> Tensor:
-        return x * self.mask(site, x) if self.rate else x
+        return x * self._mask(site, x) if self.rate else x
 
     def residual(self, site: Hashable, x: Tensor, change: Tensor) -> Tensor:
         """x + dropout(change), in one pass."""
-        return torch.addcmul(x, change, self.mask(site, change)) if self.rate else x + change
+        return torch.addcmul(x, change, self._mask(site, change)) if self.rate else x + change
+
+    def relu(self, site: Hashable, x: Tensor) -> Tensor:
+        """(1 − rate) dropout(relu(x)). A dropped unit is pushed far below 0, where ReLU drops it."""
+        return (x + self._mask(site, x, additive=True)).relu_() if self.rate else x.relu()
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A linear layer on (policy, slot, width)."""
-    if x.is_cuda or x.shape[0] * x.shape[1] < 2048:
+def _linear(x: Tokens, weight: Tensor, bias: Tensor) -> Tokens:
+    if x.is_cuda or x.numel() < _TALL * x.shape[3]:
         return functional.linear(x, weight, bias)
     # As a 1×1 convolution it runs on oneDNN, which beats PyTorch's BLAS on tall matrices.
-    image = x.unsqueeze(2).permute(0, 3, 1, 2)
-    return functional.conv2d(image, weight[..., None, None], bias).permute(0, 2, 3, 1).squeeze(2)
+    image = x.flatten(0, 1).unsqueeze(2).permute(0, 3, 1, 2)
+    output = functional.conv2d(image, weight[..., None, None], bias)
+    return output.permute(0, 2, 3, 1).view(*x.shape[:3], -1)
 
 
-def _attend(layer: nn.TransformerEncoderLayer, x: Tensor, layout: Layout, drop: Dropout) -> Tensor:
+def _attend(attention: nn.MultiheadAttention, x: Tokens, drop: Dropout) -> Tokens:
     """Self-attention within each cluster."""
-    attention = layer.self_attn
     projections = zip(
         attention.in_proj_weight.chunk(3), attention.in_proj_bias.chunk(3), strict=True
     )
     query, key, value = (_linear(x, weight, bias) for weight, bias in projections)
     # The fused kernel cannot drop attention weights, so the values that they weigh are dropped.
-    value = drop((layer, "value"), value)
-    outputs = []
-    for mask, *parts in zip(layout.masks, *map(layout.batches, (query, key, value)), strict=True):
-        q, k, v = (
-            p.flatten(0, 1).unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for p in parts
-        )
-        mixed = functional.scaled_dot_product_attention(q, k, v, mask.repeat(len(x), 1, 1, 1))
-        outputs.append(mixed.transpose(1, 2).reshape(len(x), -1, x.shape[2]))
-    joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=1)
-    return _linear(joined, attention.out_proj.weight, attention.out_proj.bias)
+    parts = query, key, drop(attention, value)
+    q, k, v = (
+        p.flatten(0, 1).unflatten(2, (attention.num_heads, -1)).transpose(1, 2) for p in parts
+    )
+    mixed = functional.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape)
+    return _linear(mixed, attention.out_proj.weight, attention.out_proj.bias)
 
 
 class Level(nn.Module):
@@ -74,7 +83,7 @@ class Level(nn.Module):
 
     def __init__(self, width: int, layers: int, heads: int, feedforward: int, attend: bool) -> None:
         super().__init__()
-        # The stock layers hold and initialise the parameters; `forward` runs them on a layout.
+        # The stock layers hold and initialise the parameters; `forward` is a faster way through.
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(width, heads, feedforward) for _ in range(layers)
         )
@@ -83,19 +92,18 @@ class Level(nn.Module):
             for layer in self.layers:
                 del layer.self_attn, layer.norm1
 
-    def forward(
-        self, x: Float[Tensor, "policy slot width"], layout: Layout, drop: Dropout
-    ) -> Float[Tensor, "policy cluster width"]:
+    def forward(self, x: Tokens, drop: Dropout) -> Float[Tensor, "policy cluster width"]:
         """One vector for each cluster."""
         for layer in self.layers:
             assert isinstance(layer, nn.TransformerEncoderLayer)
+            first, second = layer.linear1, layer.linear2
             if self.attend:
-                x = layer.norm1(drop.residual((layer, 1), x, _attend(layer, x, layout, drop)))
-            hidden = drop((layer, 2), _linear(x, layer.linear1.weight, layer.linear1.bias).relu())
-            change = _linear(hidden, layer.linear2.weight, layer.linear2.bias)
-            x = layer.norm2(drop.residual((layer, 3), x, change))
-        batches = zip(layout.pooling, layout.batches(x), strict=True)
-        return torch.cat([(pooling @ batch).squeeze(2) for pooling, batch in batches], dim=1)
+                change = _attend(layer.self_attn, x, drop)
+                x = layer.norm1(drop.residual(layer.norm1, x, change))
+            hidden = drop.relu(first, _linear(x, first.weight, first.bias))
+            change = _linear(hidden, second.weight / (1 - drop.rate), second.bias)
+            x = layer.norm2(drop.residual(layer.norm2, x, change))
+        return x.mean(dim=2)
 
 
 class Encoder(nn.Module):
@@ -112,11 +120,7 @@ class Encoder(nn.Module):
         self.head = nn.Linear(s.width, 1, bias=False)
 
     def forward(
-        self,
-        pairs: Float[Tensor, "policy slot pair"],
-        layout: Layout,
-        moments: Moments,
-        drop: Dropout,
+        self, pairs: Float[Tensor, "policy cluster state pair"], moments: Moments, drop: Dropout
     ) -> Float[Tensor, " policy"]:
         """Each policy's score.
 
@@ -127,10 +131,9 @@ class Encoder(nn.Module):
         weight = self.lift.weight
         variance = (weight @ covariance * weight).sum(dim=1)
         weight = weight * (self.scale * (variance + 1e-5).rsqrt())[:, None]
-        x = functional.linear(pairs, weight, self.shift - weight @ mean).relu()
-        x = self.low(x, layout, drop)
-        x = self.high(x, whole(x.shape[1], x.device), drop)
-        scores: Tensor = self.head(x).flatten()
+        lifted = functional.linear(pairs, weight, self.shift - weight @ mean).relu()
+        clusters = self.low(lifted, drop)
+        scores: Tensor = self.head(self.high(clusters[:, None], drop)).flatten()
         return scores
 
 

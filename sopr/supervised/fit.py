@@ -42,18 +42,17 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
     settings, labels = problem.settings(SoprSettings, "sopr"), problem.labels.values
     rng, device = np.random.default_rng(problem.options.seed), problem.options.torch_device
     splits = folds(labels, rng)
-    pool, known = make_pool(problem.log, problem.policies, settings, rng)
+    pool, clusters, known = make_pool(problem.log, problem.policies, settings, rng)
     if not np.ptp(known, axis=0).any():
         raise InputError(
             f"expected labelled policies that act differently on {problem.log.source}, "
             "found that they all act alike."
         )
     states = torch.tensor(pool.states, device=device)
-    subsets = np.stack([pool.draw(settings.states, rng) for _ in range(settings.subsets)])
+    subsets = clusters.draw(settings.subsets, rng)
     # The ranker keeps only the states that it scores on.
     used, renumbered = np.unique(subsets, return_inverse=True)
-    layouts = [pool.layout(rows, device) for rows in subsets]
-    sample = torch.arange(min(len(states), 4096), device=device)
+    sample, calibrating = (subsets[: max(1, size // subsets[0].size)] for size in (2**12, 2**16))
 
     members, held_out, curves = [], [], {}
     with progress("Training", settings.steps * len(splits)) as advance:
@@ -65,10 +64,10 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
                 encoder = Encoder(states.shape[1] + actions.shape[2], settings, attend).to(device)
             moments = moments_of(pairs_on(sample, states, actions[~held]))
             history = train_encoder(
-                encoder, moments, pool, actions, labels, held, settings, rng, advance
+                encoder, moments, clusters, states, actions, labels, held, settings, rng, advance
             )
             curves |= {f"{name}/{index}": curve for name, curve in history.items()}
-            raw = mean_scores(encoder, moments, layouts, states, actions)
+            raw = mean_scores(encoder, moments, calibrating, states, actions)
             if not np.isfinite(raw).all():
                 raise InputError("setting sopr.learning_rate: training diverged. Lower it.")
             knots = np.sort([raw[~held], labels[~held]])

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from sopr.logs.log import Log
 from sopr.policies.bound import BoundPolicy, one_hot
-from sopr.supervised.layout import Layout, lay_out
 from sopr.supervised.settings import SoprSettings
 
 _MAX_ONE_HOT = 256
@@ -24,13 +23,11 @@ class Pool:
 
     Attributes:
         observations: (state, size), as logged.
-        clusters: (state,) each one's k-means cluster.
         state_scale: (2, features): the mean and the deviation of the states' features.
         action_scale: (2, size): those of the labelled policies' actions.
     """
 
     observations: np.ndarray
-    clusters: np.ndarray
     state_scale: np.ndarray
     action_scale: np.ndarray
 
@@ -45,34 +42,32 @@ class Pool:
         mean, deviation = self.action_scale
         return np.asarray((policy.deployed(self.observations) - mean) / deviation, np.float32)
 
-    @cached_property
-    def _members(self) -> list[np.ndarray]:
-        order = self.clusters.argsort(kind="stable")
-        return np.split(order, np.flatnonzero(np.diff(self.clusters[order])) + 1)
-
-    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """The rows of a random subset, in which each cluster has its share of the pool.
-
-        So every subset of one size has the same shapes, and kernels are compiled only once.
-        """
-        total = len(self.clusters)
-        ends = np.cumsum([len(rows) for rows in self._members]) * min(size, total) // total
-        shares = zip(self._members, np.diff(ends, prepend=0), strict=True)
-        return np.concatenate([rng.choice(rows, share, replace=False) for rows, share in shares])
-
-    def layout(self, rows: np.ndarray, device: torch.device) -> Layout:
-        """The subset `rows`, arranged by cluster."""
-        return lay_out(rows, self.clusters[rows], device)
-
     def __getitem__(self, rows: np.ndarray) -> Pool:
-        return Pool(
-            self.observations[rows], self.clusters[rows], self.state_scale, self.action_scale
-        )
+        return Pool(self.observations[rows], self.state_scale, self.action_scale)
 
 
-def pairs_on(rows: Tensor, states: Tensor, actions: Tensor) -> Tensor:
-    """(policy, row, pair): each of the `rows` of `states`, joined to each policy's action there."""
-    return torch.cat([states[rows].expand(len(actions), -1, -1), actions[:, rows]], dim=2)
+@dataclass(frozen=True, eq=False)
+class Clusters:
+    """The pool's rows in each k-means cluster, and how many of them a subset takes."""
+
+    members: Sequence[np.ndarray]
+    share: int
+
+    def draw(self, subsets: int, rng: np.random.Generator) -> np.ndarray:
+        """(subset, cluster, state) rows. Clusters of one size make one dense batch."""
+
+        def part(rows: np.ndarray) -> np.ndarray:
+            return np.resize(
+                rng.choice(rows, min(self.share, len(rows)), replace=False), self.share
+            )
+
+        return np.array([[part(rows) for rows in self.members] for _ in range(subsets)])
+
+
+def pairs_on(rows: np.ndarray, states: Tensor, actions: Tensor) -> Tensor:
+    """(policy, *rows.shape, pair): the states in `rows`, joined to each policy's action there."""
+    index = torch.tensor(rows, device=states.device)
+    return torch.cat([states[index].expand(len(actions), *rows.shape, -1), actions[:, index]], -1)
 
 
 def _features(observations: np.ndarray, size: int) -> np.ndarray:
@@ -87,8 +82,8 @@ def _scale(values: np.ndarray) -> np.ndarray:
 
 def make_pool(
     log: Log, policies: Sequence[BoundPolicy], settings: SoprSettings, rng: np.random.Generator
-) -> tuple[Pool, np.ndarray]:
-    """Sample and cluster the pool; return it and the policies' standardised actions on it."""
+) -> tuple[Pool, Clusters, np.ndarray]:
+    """Sample a pool; return it, its clusters and the policies' standardised actions on it."""
     # Imported here: scoring with a saved ranker does not need it, and it is slow to load.
     from sklearn.cluster import KMeans
     from sklearn.exceptions import ConvergenceWarning
@@ -106,5 +101,8 @@ def make_pool(
     # Fewer distinct states than clusters only means fewer clusters.
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         kmeans.fit(states[: max(4096, _STATES_A_CLUSTER * settings.clusters)])
-    pool = Pool(observations, kmeans.predict(states), state_scale, action_scale)
-    return pool, (actions - action_scale[0]) / action_scale[1]
+    nearest = kmeans.predict(states)
+    members = [np.flatnonzero(nearest == cluster) for cluster in np.unique(nearest)]
+    clusters = Clusters(members, max(1, min(settings.states, count) // settings.clusters))
+    pool = Pool(observations, state_scale, action_scale)
+    return pool, clusters, (actions - action_scale[0]) / action_scale[1]

@@ -15,7 +15,6 @@ from sopr.progress import track
 from sopr.settings import parse
 from sopr.supervised.calibration import MIN_HELD_OUT, forecast, to_labels
 from sopr.supervised.encoder import Encoder, Moments
-from sopr.supervised.layout import Layout
 from sopr.supervised.references import with_distances
 from sopr.supervised.representation import Pool
 from sopr.supervised.settings import SoprSettings
@@ -34,11 +33,11 @@ class Member:
     references: np.ndarray
     knots: np.ndarray
 
-    def vote(self, layouts: Sequence[Layout], states: torch.Tensor, actions: np.ndarray) -> float:
+    def vote(self, subsets: np.ndarray, states: torch.Tensor, actions: np.ndarray) -> float:
         """The score, in label units, of a policy with these actions."""
         described = with_distances(actions[None], self.references[None])
         batch = torch.tensor(described, device=states.device)
-        raw = mean_scores(self.encoder, self.moments, layouts, states, batch)
+        raw = mean_scores(self.encoder, self.moments, subsets, states, batch)
         return float(to_labels(raw, self.knots)[0])
 
 
@@ -50,7 +49,7 @@ class Evidence:
         labels: (policy,), higher being better.
         probes: (policy, state, action): their actions on the pool's first states.
         held_out: (2, held): the scores and the labels of policies that a member was not fitted on.
-        subsets: (subset, state): the rows of the pool that every candidate is scored on.
+        subsets: (subset, cluster, state): the pool's rows that every candidate is scored on.
     """
 
     labels: np.ndarray
@@ -80,10 +79,8 @@ class SoprScorer:
     curves: Curves = field(default_factory=dict)
 
     @cached_property
-    def _inputs(self) -> tuple[list[Layout], torch.Tensor]:
-        device = self.members[0].moments[0].device
-        layouts = [self.pool.layout(rows, device) for rows in self.evidence.subsets]
-        return layouts, torch.tensor(self.pool.states, device=device)
+    def _states(self) -> torch.Tensor:
+        return torch.tensor(self.pool.states, device=self.members[0].moments[0].device)
 
     def score(self, candidates: Sequence[BoundPolicy]) -> Scores:
         """Score each candidate by itself, so that nothing depends on the others."""
@@ -111,9 +108,10 @@ class SoprScorer:
         return [note, *ranks_only]
 
     def _score(self, candidate: BoundPolicy) -> Score:
-        layouts, states = self._inputs
         actions = self.pool.actions(candidate)
-        votes = [member.vote(layouts, states, actions) for member in self.members]
+        votes = [
+            member.vote(self.evidence.subsets, self._states, actions) for member in self.members
+        ]
         if not np.isfinite(score := float(np.mean(votes))):
             raise InputError(
                 f"{candidate.name}: expected actions on the scale of the labelled policies', found "

@@ -11,7 +11,7 @@ class SoprSettings:
     """The `[sopr]` table, for `sopr-t` and `sopr-mlp`."""
 
     states: Annotated[int, Field(gt=0, le=2**18)] = 512
-    """Logged states in a subset."""
+    """Logged states in a subset, drawn evenly from the clusters."""
     clusters: Annotated[int, Field(gt=0, le=4096)] = 16
     """The k of k-means."""
     pool: PositiveInt = 32_768

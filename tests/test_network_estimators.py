@@ -9,7 +9,7 @@ GAINS = (0.05, 0.3, 0.6)
 SMALL = {
     "fqe": {"hidden": [64, 64]},
     "model": {"hidden": [64, 64], "steps": 1500, "members": 3},
-    "dualdice": {"hidden": [64, 64]},
+    "dualdice": {"features": 128},
     "behaviour": {"steps": 300},
 }
 

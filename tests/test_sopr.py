@@ -38,7 +38,7 @@ def test_loss_counts_a_tie_as_one_half():
 def test_tuned_step_has_the_baselines_scores_and_gradients(monkeypatch, at_once, states):
     monkeypatch.setattr(training, "PAIRS_AT_ONCE", at_once)
     torch.manual_seed(0)
-    settings = SoprSettings(dropout=0)
+    settings = SoprSettings(dropout=0, high_layers=6)
     tuned, plain = Encoder(7, settings, attend=True), PlainSopr(7, settings)
     renamed = {"scale": "norm.weight", "shift": "norm.bias"}
     twins = {name: plain.get_parameter(renamed.get(name, name)) for name in tuned.state_dict()}

@@ -71,10 +71,10 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
             if not np.isfinite(raw).all():
                 raise InputError("setting sopr.learning_rate: training diverged. Lower it.")
             knots = np.sort([raw[~held], labels[~held]])
-            members.append(Member(encoder, moments, references[:, used], knots))
+            members.append(Member(encoder, moments, references.take(used, 1), knots))
             held_out.append([to_labels(raw[held], knots), labels[held]])
 
-    evidence = Evidence(labels, known[:, used[:PROBE_STATES]], np.hstack(held_out), renumbered)
+    evidence = Evidence(labels, known.take(used[:PROBE_STATES], 1), np.hstack(held_out), renumbered)
     return SoprScorer(settings, problem.labels.are_returns, members, pool[used], evidence, curves)
 
 

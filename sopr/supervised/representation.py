@@ -89,7 +89,9 @@ def make_pool(
     from sklearn.exceptions import ConvergenceWarning
 
     count = min(len(log), max(settings.pool, settings.states))
-    observations = log.observations[rng.choice(len(log), count, replace=False)]
+    observations = np.ascontiguousarray(
+        log.observations[rng.choice(len(log), count, replace=False)]
+    )
     size = observations.shape[1]
     if log.integer_states and observations.max() < _MAX_ONE_HOT:
         size = int(observations.max()) + 1

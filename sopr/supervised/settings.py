@@ -14,18 +14,18 @@ class SoprSettings:
     """Logged states in a subset, drawn evenly from the clusters."""
     clusters: Annotated[int, Field(gt=0, le=4096)] = 16
     """The k of k-means."""
-    pool: PositiveInt = 32_768
+    pool: PositiveInt = 8192
     """Logged states that are clustered and acted on once, and that subsets are drawn from."""
     references: tuple[Annotated[float, Field(ge=0, le=10)], ...] = (0, 6)
     """A pair also holds its distance from the labelled policies' mean action, weighted by each of
     these powers of their rank. Empty, a pair is the paper's."""
-    steps: PositiveInt = 200
+    steps: PositiveInt = 100
     """Gradient steps, each on a new subset."""
     subsets: Annotated[int, Field(gt=0, le=10_000)] = 16
     """Subsets over which a candidate's score is averaged."""
     validate_every: PositiveInt = 10
     """Steps between validations."""
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 1e-4
     """Adam's learning rate."""
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     """The dropout rate."""
@@ -37,7 +37,7 @@ class SoprSettings:
     """Their attention heads."""
     low_feedforward: PositiveInt = 128
     """Their feed-forward width."""
-    high_layers: Annotated[int, Field(ge=0, le=64)] = 6
+    high_layers: Annotated[int, Field(ge=0, le=64)] = 1
     """Layers that encode the clusters."""
     high_heads: PositiveInt = 8
     """Their attention heads."""

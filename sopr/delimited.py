@@ -1,6 +1,7 @@
 """Delimited text as people type and export it: find the header, then read numbers exactly."""
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -56,10 +57,12 @@ def read_blocks(header: Header, kinds: Mapping[str, pl.DataType]) -> Iterator[pl
         if header.names.count(name) > 1:
             raise InputError(f"{header.path}: expected one column called {name}, found several.")
     line = header.line + 1
-    with header.path.open("rb") as file:
-        if b"\r" in file.readline(_MAX_LINE).rstrip(b"\r\n"):
-            raise InputError(f"{header.path}: expected lines that end in LF or CRLF, found CR.")
-        for _ in range(header.line - 1):
+    with header.path.open("rb") as stored:
+        # Spreadsheets on a Mac can end lines with CR alone.
+        mac = b"\r" in stored.readline(_MAX_LINE).rstrip(b"\r\n")
+        stored.seek(0)
+        file = io.BytesIO(stored.read().replace(b"\r", b"\n")) if mac else stored
+        for _ in range(header.line):
             file.readline()
         titles = header.separator.join(
             name if name in kinds else f"unused {index}" for index, name in enumerate(header.names)

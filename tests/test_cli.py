@@ -156,11 +156,13 @@ def test_files_of_format_1_open_whole(cli):
     np.save("x.npy", np.array([[2.0], [-4.0]]))
     cli("act", RELEASED / "policy.safetensors", "--observations", "x.npy", "--out", "a")
     assert np.load("a").tolist() == [[-1], [2]]
-    assert cli.json("inspect", RELEASED / "log.hdf5")["mean_return"] == pytest.approx(LOG_RETURN)
+    assert cli.json("inspect", RELEASED / "log.hdf5")["mean_return"] == pytest.approx(-8.483292)
     [entry] = sopr.load(RELEASED).rank(RELEASED / "policy.safetensors")
-    assert (entry.score, entry.low, entry.high) == pytest.approx(RANKED, rel=1e-4)
+    assert (entry.score, entry.low, entry.high) == pytest.approx(
+        (-2.400681, -3.886396, -0.9585845), rel=1e-4
+    )
     [entry] = sopr.load(RELEASED / "estimator").rank(np.full((5, 2), 0.5))
-    assert entry.value == pytest.approx(ESTIMATED)
+    assert entry.value == pytest.approx(9.5110093)
 
 
 def test_a_newer_format_asks_for_an_upgrade(cli, tabular, monkeypatch):

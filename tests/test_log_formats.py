@@ -205,6 +205,7 @@ CLEAN = "episode,obs_0,action,reward,terminal\na,0.5,1,1234.5,0\na,-1.25,0,2,1\n
         'Export of "episode, reward"\n\n' + CLEAN,
         CLEAN.replace(",0\n", ",FALSE\n").replace(",1\n", ",True\n"),
         CLEAN.replace("\n", ",\n"),
+        CLEAN.replace("\n", "\r"),
         CLEAN.rstrip(),
     ],
 )

@@ -50,7 +50,7 @@ def pendulum():
 
 
 def cartpole():
-    """Linear controllers of mixed quality: ten record the log, and ten others are the candidates."""
+    """Linear controllers of mixed quality: ten record the log, and ten are the candidates."""
     rng, simulator = np.random.default_rng(0), Simulator("CartPole-v1")
     gains = torch.tensor(rng.normal([0, 0.3, 8, 1], [1, 1, 12, 1.2], (20, 4))).float()
     heads = [Layer("linear", (torch.stack([-g, g]), torch.zeros(2))) for g in gains]

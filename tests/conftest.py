@@ -74,7 +74,8 @@ def job(tmp_path_factory):
     for name, gain in {"bad": -0.05, "fair": 0.2, "good": 0.6}.items():
         save_policy(gain_network(gain), folder / f"new/{name}.safetensors")
     Path(folder, "tiny.toml").write_text(
-        "[sopr]\nstates = 64\nclusters = 4\nsteps = 30\nlearning_rate = 2e-3\nsubsets = 2\nwidth = 16\n"
+        "[sopr]\nstates = 64\nclusters = 4\nsteps = 30\nlearning_rate = 2e-3\nsubsets = 2\n"
+        "width = 16\n"
         "low_layers = 1\nhigh_layers = 1\nhigh_heads = 2\nhigh_feedforward = 32\n"
     )
     return folder

@@ -15,8 +15,8 @@ from sopr.supervised import training
 from sopr.supervised.calibration import forecast, to_labels
 from sopr.supervised.encoder import Dropout, Encoder
 from sopr.supervised.fit import folds
-from sopr.supervised.representation import Clusters
 from sopr.supervised.loss import pairwise_loss
+from sopr.supervised.representation import Clusters
 from sopr.supervised.settings import SoprSettings
 from tests.tasks import gain_network, linear_value
 

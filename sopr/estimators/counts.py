@@ -77,7 +77,8 @@ def table_of(problem: Problem) -> Table:
 
     def number() -> Table:
         log = problem.log
-        states, following = log.observations[:, 0], log.following(np.arange(len(log)))[:, 0]
+        states, stored = log.observations[:, 0], log.next_observations
+        following = np.roll(states, -1) if stored is None else stored[:, 0]
         seen = np.zeros(max(states.max(), following.max()) + 1, bool)
         seen[states] = seen[following] = True
         numbers = seen.cumsum() - 1

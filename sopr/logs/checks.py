@@ -66,11 +66,11 @@ def column(values: Any, name: str, steps: int, dtype: type, source: str) -> np.n
 
 
 def flags(values: Any, name: str, steps: int, source: str) -> np.ndarray:
-    """`values` as a new (steps,) array of bool; all false if there are none."""
+    """`values` as a (steps,) array of bool; all false if there are none."""
     if values is None:
         return np.zeros(steps, bool)
     if isinstance(values, np.ndarray) and values.dtype == bool and values.shape == (steps,):
-        return values.copy()
+        return values
     array = column(values, name, steps, np.float32, source)
     if len(bad := np.flatnonzero((array != 0) & (array != 1))):
         raise InputError(f"{source}: expected {name} of 0 or 1, found {array[bad[0]]:g}.")

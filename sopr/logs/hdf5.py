@@ -43,14 +43,14 @@ def check_log_name(path: Path) -> None:
 
 def _flat(file: h5py.File, path: Path) -> dict[str, np.ndarray]:
     """D4RL's layout, and d3rlpy's first, which marks every episode's end in `episode_terminals`."""
-    if missing := [key for key in REQUIRED if key not in file]:
+    keys = [key for key in (*KEYS, "episode_terminals") if key in file]
+    if missing := [key for key in REQUIRED if key not in keys]:
         found = ", ".join(list(file)[:12]) or "nothing"
         raise InputError(f"{path}: expected the array {missing[0]}, found: {found}.")
-    keys = [key for key in (*KEYS, "episode_terminals") if key in file]
     arrays = {}
     for key, dataset in zip(keys, _datasets(file, keys, path), strict=True):
         # Narrowing while reading spares a float64 copy of the largest arrays.
-        wide = dataset.dtype == np.float64 and key != LOG_PROBS and dataset.nbytes > 2**28
+        wide = dataset.size > 2**25 and dataset.dtype == np.float64 and key != LOG_PROBS
         arrays[key] = (dataset.astype(np.float32) if wide else dataset)[()]
     if "episode_terminals" in arrays:
         arrays["timeouts"] = arrays.pop("episode_terminals")
@@ -72,7 +72,7 @@ def _per_episode(file: h5py.File, path: Path) -> dict[str, np.ndarray]:
         names = [f"{key}_{episode}" for key in ("actions", "rewards", "terminated")]
         names += [f"observations_{episode}{part}" for part in parts or [""]]
         datasets = _datasets(file, names, path)
-        check_size(path, size := size + sum(each.nbytes for each in datasets), MAX_BYTES)
+        check_size(path, size := size + sum(4 * each.size for each in datasets), MAX_BYTES)
         taken, paid, ended, *seen = (dataset[()] for dataset in datasets)
         if any(len(array) != len(paid) for array in (taken, *seen)):
             raise InputError(f"{path}: expected arrays of one length in episode {episode}.")
@@ -98,10 +98,12 @@ def _datasets(file: h5py.File, names: Sequence[str], path: Path) -> list[h5py.Da
         dataset = file[name]
         if not isinstance(dataset, h5py.Dataset):
             raise InputError(f"{path}: expected {name} to be an array, found a group.")
+        if dataset.dtype.kind not in "biuf":
+            raise InputError(f"{path}: expected numbers in {name}, found {dataset.dtype}.")
         if dataset.id.fileno != file.id.fileno or dataset.external or dataset.is_virtual:
             raise InputError(f"{path}: expected {name} in this file, found a link to another.")
         if dataset.ndim:
             check_steps(len(dataset), path)
         datasets.append(dataset)
-    check_size(path, sum(dataset.nbytes for dataset in datasets), MAX_BYTES)
+    check_size(path, sum(4 * dataset.size for dataset in datasets), MAX_BYTES)
     return datasets

@@ -92,13 +92,14 @@ class Log:
         if timeouts is None and following is not None:
             cut[:-1] = (following[:-1] != states[1:]).any(axis=1)
             notes.append("No timeouts are stored: an episode also ends where observations jump.")
-        cut[-1] = True
+        cut = cut > ended  # a terminal wins over a timeout
+        cut[-1] = not ended[-1]
         return cls(
             states,
             taken,
             checks.column(rewards, "rewards", steps, np.float32, source),
             ended,
-            cut & ~ended,
+            cut,
             following,
             checks.log_probs(log_probs, propensities, taken, source),
             source,

@@ -50,7 +50,7 @@ class Dropout:
         return torch.addcmul(x, change, self._mask(site, change)) if self.rate else x + change
 
     def relu(self, site: Hashable, x: Tensor) -> Tensor:
-        """(1 − rate) dropout(relu(x)). A dropped unit is pushed far below 0, where ReLU drops it."""
+        """(1 − rate) dropout(relu(x)). A dropped unit is pushed far below 0, for ReLU to drop."""
         return (x + self._mask(site, x, additive=True)).relu_() if self.rate else x.relu()
 
 

@@ -83,3 +83,13 @@ def test_divergence_is_flagged():
     settings = {"hidden": [32, 32], "steps": 200, "learning_rate": 1e12}
     [entry] = sopr.rank(linear_log(50), gain_network(0.3), "fqe", fqe=settings)
     assert "diverged" in entry.flags and entry.value is None
+
+
+def test_episodes_of_one_step():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=4000), rng.integers(2, size=4000)
+    rewards = (states > 0) == actions
+    log = sopr.Log.from_arrays(states, actions, rewards, np.ones(4000))
+    methods = ["is", "fqe", "dr", "model", "dualdice"]
+    for ranking in sopr.rank(log, [lambda s: s > 0, lambda s: s > 9], methods, **SMALL):
+        assert [e.value for e in ranking] == pytest.approx([1, 0.5], abs=0.06), ranking.method

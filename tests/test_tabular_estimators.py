@@ -91,3 +91,9 @@ def test_a_saved_estimator_needs_no_log():
     )
     sopr.train(log, method="wdr", gamma=0.9).save("ranker")
     assert sopr.load("ranker").rank(target) == sopr.rank(log, target, "wdr", gamma=0.9)
+
+
+def test_a_table_needs_no_row_for_a_terminal_state():
+    mdp, target = random_mdp(0), random_table(1)
+    log = mdp.sample(random_table(0), 100, 8)
+    assert sopr.rank(log, target[:-1], "fqe") == sopr.rank(log, target, "fqe")

@@ -1,5 +1,6 @@
 """The `sopr` command. Commands import their work when they run, so that help is instant."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -36,6 +37,8 @@ for _order, _command in enumerate(
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. Bad input ends in a short message and exit status 2."""
     command_line[:] = sys.argv[1:] if arguments is None else arguments
+    # OpenMP's long busy-wait gains nothing here, and costs dearly on a machine that is shared.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     try:
         app(command_line, exit_on_error=False, print_error=False)
     except (InputError, CycloptsError) as error:

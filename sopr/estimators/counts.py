@@ -79,6 +79,8 @@ def table_of(problem: Problem) -> Table:
         log = problem.log
         states, stored = log.observations[:, 0], log.next_observations
         following = np.roll(states, -1) if stored is None else stored[:, 0]
+        # No policy is ever asked about the state after a terminal.
+        following = np.where(log.continues, following, states)
         seen = np.zeros(max(states.max(), following.max()) + 1, bool)
         seen[states] = seen[following] = True
         numbers = seen.cumsum() - 1

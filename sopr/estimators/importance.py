@@ -10,13 +10,9 @@ from sopr.estimators.behaviour import BehaviourSettings
 from sopr.estimators.estimator import estimator
 from sopr.estimators.ratios import MAX_LOG_MEAN, ImportanceSettings, Ratios, ratios_of
 from sopr.method import Problem, Score, Scores
-from sopr.parallel import threaded
 from sopr.policies.bound import BoundPolicy
-from sopr.policies.network import NetworkPolicy
-from sopr.policies.tabular import TabularPolicy
-from sopr.progress import progress
+from sopr.progress import track
 
-_LONG_LOG = 50_000
 _FORMULAS = (
     (weights.plain, False),
     (weights.weighted, True),
@@ -40,26 +36,14 @@ def _all_four(ratios: Ratios, candidate: BoundPolicy) -> list[Score]:
     ]
 
 
-def _weigh_all(ratios: Ratios, candidates: Sequence[BoundPolicy]) -> list[list[Score]]:
-    with progress("Weighting", len(candidates)) as advance:
-
-        def job(candidate: BoundPolicy) -> list[Score]:
-            scores = _all_four(ratios, candidate)
-            advance(1)
-            return scores
-
-        # Only our own policies are known to be safe on threads, and only a long log repays them.
-        ours = all(isinstance(each.policy, TabularPolicy | NetworkPolicy) for each in candidates)
-        if ours and len(ratios.problem.log) > _LONG_LOG:
-            _ = ratios.rewards, ratios.log_propensities  # once, before the threads ask
-            return threaded(job, candidates)
-        return [job(candidate) for candidate in candidates]
-
-
 def _estimate(which: int, problem: Problem, candidates: Sequence[BoundPolicy]) -> Scores:
     ratios = ratios_of(problem)
     results = problem.shared(
-        "importance", lambda: _weigh_all(ratios, candidates), tuple(candidates)
+        "importance",
+        lambda: [
+            _all_four(ratios, each) for each in track(candidates, "Weighting", len(candidates))
+        ],
+        tuple(candidates),
     )
     return Scores([four[which] for four in results], ratios.notes)
 

@@ -61,10 +61,10 @@ def cartpole():
 
 
 def hopper():
-    """A million steps from the labelled snapshots; the candidates are ten of those."""
+    """A million steps from the labelled snapshots; the candidates are the held-out ten."""
     split = held_out.split_zoo("Hopper-v5")
     log = held_out.recorded_log(split.env, split.labelled, 1_000_000, 0)
-    return log, split.labelled[1::4], split.returns[1::4]
+    return log, split.test, split.test_returns
 
 
 TASKS = {task.__name__: cache(task) for task in (linear, pendulum, cartpole, hopper)}

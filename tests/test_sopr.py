@@ -13,6 +13,7 @@ from sopr.envs.tasks import chain
 from sopr.experiments.metrics import spearman
 from sopr.supervised import training
 from sopr.supervised.calibration import forecast, to_labels
+from sopr.supervised.contrast import describe_labelled
 from sopr.supervised.encoder import Dropout, Encoder
 from sopr.supervised.fit import folds
 from sopr.supervised.loss import pairwise_loss
@@ -183,3 +184,18 @@ def test_discrete_actions_on_integer_states(job):
 def test_unusable_labels_are_refused(job, returns, message):
     with pytest.raises(sopr.InputError, match=message):
         sopr.train(job / "log.hdf5", [gain_network(g) for g in (0, 1, 2)], returns)
+
+
+def test_the_contrast_leaves_a_policy_out_and_never_sees_a_held_one():
+    labels, held = np.arange(10.0), np.arange(10) == 4
+    actions = labels.reshape(10, 1, 1).copy()
+    described, references = describe_labelled(actions, labels, held, 1)
+    others = np.array([0, 1, 2, 3, 5, 6, 7, 8])
+    worst, best = (
+        np.average(others, weights=range(9, 1, -1)),
+        np.average(others, weights=range(1, 9)),
+    )
+    expected = np.log(((9 - worst) ** 2 + 0.01) / ((9 - best) ** 2 + 0.01))
+    assert described[9, 0] == pytest.approx([9, expected])
+    actions[4], labels[4] = 100, -5
+    assert np.array_equal(describe_labelled(actions, labels, held, 1)[1], references)

@@ -52,16 +52,21 @@ def forecast(
     The slope is kept within [0, 1]: held-out labels may show that the scores deserve less trust,
     but a few of them are no reason to stretch values past what training saw. Without enough of
     them, or for a candidate that is not `familiar`, the interval is at least as wide as the
-    labels' own spread gives.
+    labels' own spread around its value.
     """
     x, y = held_out
-    spread = float(labels.std(ddof=1) * np.sqrt(1 + 1 / len(labels)))
+
+    def spread(centre: float) -> float:
+        return float(
+            np.sqrt(((labels - centre) ** 2).sum() / (len(labels) - 1) * (1 + 1 / len(labels)))
+        )
+
     squares = float(((x - x.mean()) ** 2).sum())
     if len(x) < MIN_HELD_OUT or not squares:
-        return Forecast(score, spread, len(labels) - 1)
+        return Forecast(score, spread(score), len(labels) - 1)
     slope = float(np.clip((x - x.mean()) @ y / squares, 0, 1))
     residuals = y - y.mean() - slope * (x - x.mean())
     leverage = 1 / len(x) + (score - x.mean()) ** 2 / squares
     scale = float(np.sqrt(residuals @ residuals / (len(x) - 2) * (1 + leverage)))
     centre = float(y.mean() + slope * (score - x.mean()))
-    return Forecast(centre, scale if familiar else max(scale, spread), len(x) - 2)
+    return Forecast(centre, scale if familiar else max(scale, spread(centre)), len(x) - 2)

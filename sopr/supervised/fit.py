@@ -9,8 +9,8 @@ from sopr.errors import InputError
 from sopr.method import Method, Problem
 from sopr.progress import progress
 from sopr.supervised.calibration import to_labels
+from sopr.supervised.contrast import describe_labelled
 from sopr.supervised.encoder import Encoder, moments_of
-from sopr.supervised.references import describe_labelled
 from sopr.supervised.representation import make_pool, pairs_on
 from sopr.supervised.scorer import PROBE_STATES, Evidence, Member, SoprScorer, restore
 from sopr.supervised.settings import SoprSettings
@@ -57,7 +57,7 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
     members, held_out, curves = [], [], {}
     with progress("Training", settings.steps * len(splits)) as advance:
         for index, held in enumerate(splits):
-            described, references = describe_labelled(known, labels, held, settings.references)
+            described, references = describe_labelled(known, labels, held, settings.contrast)
             actions = torch.tensor(described, device=device)
             with torch.random.fork_rng([]):
                 torch.default_generator.manual_seed(int(rng.integers(2**63)))

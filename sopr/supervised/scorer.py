@@ -14,8 +14,8 @@ from sopr.policies.bound import BoundPolicy
 from sopr.progress import track
 from sopr.settings import parse
 from sopr.supervised.calibration import MIN_HELD_OUT, forecast, to_labels
+from sopr.supervised.contrast import with_contrast
 from sopr.supervised.encoder import Encoder, Moments
-from sopr.supervised.references import with_distances
 from sopr.supervised.representation import Pool
 from sopr.supervised.settings import SoprSettings
 from sopr.supervised.training import Curves, mean_scores, pair_accuracy
@@ -35,7 +35,7 @@ class Member:
 
     def vote(self, subsets: np.ndarray, states: torch.Tensor, actions: np.ndarray) -> float:
         """The score, in label units, of a policy with these actions."""
-        described = with_distances(actions[None], self.references[None])
+        described = with_contrast(actions, self.references)[None]
         batch = torch.tensor(described, device=states.device)
         raw = mean_scores(self.encoder, self.moments, subsets, states, batch)
         return float(to_labels(raw, self.knots)[0])

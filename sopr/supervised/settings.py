@@ -16,9 +16,9 @@ class SoprSettings:
     """The k of k-means."""
     pool: PositiveInt = 8192
     """Logged states that are clustered and acted on once, and that subsets are drawn from."""
-    references: tuple[Annotated[float, Field(ge=0, le=10)], ...] = (0, 6)
-    """A pair also holds its distance from the labelled policies' mean action, weighted by each of
-    these powers of their rank. Empty, a pair is the paper's."""
+    contrast: Annotated[float, Field(ge=0, le=10)] = 6
+    """The power of rank that weighs the best and the worst policies' actions, with which a pair's
+    action is contrasted. At 0 there is no contrast, and a pair is the paper's."""
     steps: PositiveInt = 100
     """Gradient steps, each on a new subset."""
     subsets: Annotated[int, Field(gt=0, le=10_000)] = 16

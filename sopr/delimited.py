@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -88,12 +89,13 @@ def _parse(
         )
         return frame.select(*kinds).with_row_index(LINE, line)
 
-    try:
-        frame = read(kinds)
-        if not any(frame.null_count().row(0)):
-            return frame, len(frame)
-    except pl.exceptions.ComputeError:
-        pass  # read as text below, to mend the cell or to name it
+    # What fails here is read as text below, to mend the cell or to name it. So is a short table
+    # with semicolons, where 1.200 may be twelve hundred.
+    if header.separator != ";" or len(text) > _MAX_LINE:
+        with suppress(pl.exceptions.ComputeError):
+            frame = read(kinds)
+            if not any(frame.null_count().row(0)):
+                return frame, len(frame)
     try:
         frame = read({})
     except pl.exceptions.PolarsError as error:
@@ -120,11 +122,15 @@ def _numbers(frame: pl.DataFrame, name: str, header: Header) -> pl.Series:
     grouped = text.str.contains(r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$")
     comma, point = text.str.contains(",", literal=True), text.str.contains(".", literal=True)
     decimal_comma = (comma & ~grouped).any()
-    unclear = grouped & (point if decimal_comma else comma)
+    decimal_point = (point & ~grouped).any() or (header.separator != ";" and not decimal_comma)
+    unclear = grouped & ((comma & (not decimal_comma)) | (point & (not decimal_point)))
     numbers = text.str.replace(",", ".").cast(pl.Float64, strict=False)
     for wrong, advice in (
         (numbers.is_null() & text.is_not_null(), ""),
-        (unclear, ", where the mark may group thousands or start decimals. Write it with neither"),
+        (
+            unclear,
+            ", where the mark may group thousands or start decimals. Drop it, or add a decimal",
+        ),
     ):
         if wrong.any():
             row = frame.filter(wrong).row(0, named=True)

@@ -159,7 +159,7 @@ def test_files_of_format_1_open_whole(cli):
     assert cli.json("inspect", RELEASED / "log.hdf5")["mean_return"] == pytest.approx(-8.483292)
     [entry] = sopr.load(RELEASED).rank(RELEASED / "policy.safetensors")
     assert (entry.score, entry.low, entry.high) == pytest.approx(
-        (-2.400681, -3.886396, -0.9585845), rel=1e-4
+        (-2.340459, -4.513657, -0.4559592), rel=1e-4
     )
     [entry] = sopr.load(RELEASED / "estimator").rank(np.full((5, 2), 0.5))
     assert entry.value == pytest.approx(9.5110093)

@@ -54,6 +54,7 @@ def test_rank_one_is_best_and_ties_are_allowed():
         (CLEAN.replace("-2", "inf"), "line 3: expected a finite return"),
         (CLEAN.replace("return", "score"), "expected a header with policy, and return or rank"),
         (CLEAN.replace("10.5", "1500").replace("-2", "1500"), "all equal"),
+        (CLEAN.replace(",", ";").replace("10.5", "1.200"), "line 2: .* may group thousands"),
         ("policy,return\n", "3 or more labelled policies, found 0"),
     ],
 )

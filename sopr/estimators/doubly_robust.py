@@ -17,7 +17,7 @@ from sopr.estimators.behaviour import BehaviourSettings
 from sopr.estimators.counts import count, is_tabular, table_of
 from sopr.estimators.estimator import estimator
 from sopr.estimators.fqe import FittedQ, FqeSettings, fitted_q
-from sopr.estimators.ratios import MAX_LOG_MEAN, ImportanceSettings, Ratios, ratios_of
+from sopr.estimators.ratios import ImportanceSettings, Ratios, ratios_of
 from sopr.estimators.tabular import Solution
 from sopr.estimators.weights import Weights, per_decision, weighted_per_decision
 from sopr.method import Problem, Score, Scores
@@ -108,7 +108,7 @@ def _both(ratios: Ratios, candidates: Sequence[BoundPolicy]) -> list[list[Score]
         errors = discounts * (log.rewards[rows] + gamma * log.continues[rows] * onward - taken)
         pair = []
         # Weights that vanish leave Q's own estimate, which still means something.
-        exploded = weights.log_mean > MAX_LOG_MEAN
+        exploded = weights.log_mean > ratios.max_log_mean
         for formula, degenerate in ((per_decision, exploded), (weighted_per_decision, False)):
             values = stretch * (first + formula(weights, errors))
             score = ratios.score(values, weighed, degenerate)

@@ -8,7 +8,7 @@ import numpy as np
 from sopr.estimators import weights
 from sopr.estimators.behaviour import BehaviourSettings
 from sopr.estimators.estimator import estimator
-from sopr.estimators.ratios import MAX_LOG_MEAN, ImportanceSettings, Ratios, ratios_of
+from sopr.estimators.ratios import ImportanceSettings, Ratios, ratios_of
 from sopr.method import Problem, Score, Scores
 from sopr.policies.bound import BoundPolicy
 from sopr.progress import track
@@ -27,7 +27,7 @@ def _all_four(ratios: Ratios, candidate: BoundPolicy) -> list[Score]:
     weighed = ratios.weigh(candidate)
     # Clipping gives equal weights to a candidate that the log never follows, so ask `unseen` too.
     empty = not weighed.weights.effective_size or weighed.unseen > 0.999
-    off_scale = abs(weighed.weights.log_mean) > MAX_LOG_MEAN
+    off_scale = abs(weighed.weights.log_mean) > ratios.max_log_mean
     return [
         ratios.score(
             formula(weighed.weights, ratios.rewards), weighed, empty if normalised else off_scale

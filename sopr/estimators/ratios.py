@@ -20,8 +20,6 @@ from sopr.policies.distributions import Box, Gaussian
 # weighted estimators fall back on those that leave it least often.
 _EXACT_FLOOR = -30.0
 _PROBES = 100_000
-MAX_LOG_MEAN = np.log(1e4)
-"""Unnormalised weights whose mean is further from 1 than this have broken down."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +92,14 @@ class Ratios:
         return in_chunks(
             behaviour_of(self.problem).log_prob, log.observations[rows], log.actions[rows]
         )
+
+    @property
+    def max_log_mean(self) -> float:
+        """Unnormalised weights whose mean is further from 1 than this have broken down.
+
+        A table's ratios are exact, so its estimate stays unbiased however wild it is.
+        """
+        return float(np.log(1e4 if is_tabular(self.problem.log) else 10))
 
     @cached_property
     def _kernel(self) -> tuple[torch.Tensor, Box]:

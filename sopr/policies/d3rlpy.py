@@ -63,9 +63,7 @@ def load_d3rlpy(path: Path) -> NetworkPolicy:
         *body, values = _mean_q(modules["q_funcs"], config, described["action_size"], path)
         return NetworkPolicy([*scaler, *body], [values], None, origin=origin)
 
-    weights = modules[
-        "imitator" if algorithm.endswith("bc") and "td3" not in algorithm else "policy"
-    ]
+    weights = modules["imitator" if algorithm in ("bc", "discrete_bc") else "policy"]
     body = [*scaler, *_encoder(weights, "_encoder._layers", encoder, path)]
     head = [linear(weights, "_fc" if "_fc.weight" in weights else "_mu")]
     if algorithm in _CATEGORICAL:

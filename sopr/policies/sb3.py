@@ -84,6 +84,9 @@ def rebuild(data: Data, weights: Weights) -> NetworkPolicy:
         raise UnsupportedError("a custom features extractor")
     if _kind(data["observation_space"]) not in ("Box", "Discrete"):
         raise UnsupportedError(f"{_kind(data['observation_space'])} observations")
+    seen = data["observation_space"]
+    if seen.get("dtype") == "uint8" and len(seen.get("_shape") or seen.get("shape") or ()) == 3:
+        raise UnsupportedError("image observations")
     space = data["action_space"]
     if _kind(space) not in ("Box", "Discrete") or int(space.get("start", 0)):
         raise UnsupportedError(f"{_kind(space)} actions that are not one vector or 0, 1, 2, …")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from cyclopts import App, CycloptsError, Parameter
@@ -19,18 +19,17 @@ app = App(
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-for _order, _command in enumerate(
-    (
-        ranking.train,
-        ranking.rank,
-        files.inspect,
-        files.act,
-        simulate.collect,
-        simulate.label,
-        simulate.record,
-        studies.study,
-    )
-):
+_COMMANDS: list[Callable[..., None]] = [
+    ranking.train,
+    ranking.rank,
+    files.inspect,
+    files.act,
+    simulate.collect,
+    simulate.label,
+    simulate.record,
+    studies.study,
+]
+for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
 
 

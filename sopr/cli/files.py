@@ -83,7 +83,7 @@ def act(policy: str, /, *, observations: Path, out: Path, json: Json = False) ->
 
     check_file(observations, "a .npy of observations", checks.MAX_BYTES)
     with reading(observations, "a .npy of observations"):
-        stored = np.lib.format.open_memmap(observations, "r")
+        stored: np.ndarray = np.lib.format.open_memmap(observations, "r")
     loaded = load_policy(policy)
     if stored.ndim == 1 and loaded.signature.observation_size == len(stored) > 1:
         stored = stored[None]

@@ -118,7 +118,8 @@ class FittedQ:
         steps = torch.tensor(remaining).to(data.rewards)
         inputs = join(data.state_scale(observations), data.logged(actions), clock.feature(steps))
         rates = self.networks(inputs[None], slice(self.index, self.index + 1)).flatten()
-        return ((rates * clock.unit + clock.centre) * clock.spans(steps)).numpy(force=True)
+        values: Tensor = (rates * clock.unit + clock.centre) * clock.spans(steps)
+        return values.numpy(force=True)
 
 
 def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
@@ -138,7 +139,8 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
     sizes = (firsts.shape[2], *settings.hidden, 1)
     online = Networks(len(candidates), sizes, generator, alike=True)
     target = deepcopy(online).requires_grad_(False)
-    followers, leaders = list(target.parameters()), list(online.parameters())
+    followers: list[Tensor] = list(target.parameters())
+    leaders: list[Tensor] = list(online.parameters())
     overshoot = earlier = rewards.new_zeros(len(candidates))
     for step in descend(online, settings.learning_rate, steps, "Fitting Q"):
         rows = data.batch(settings.batch, generator)

@@ -87,8 +87,9 @@ class Ratios:
             return log.log_probs[rows]
         if is_tabular(log):
             table = table_of(self.problem)
-            shares = table.visits / table.visits.sum(axis=1, keepdims=True).clip(1)
-            return np.asarray(np.log(shares.ravel()[table.pairs[rows]]))
+            shares: np.ndarray = table.visits / table.visits.sum(axis=1, keepdims=True).clip(1)
+            taken: np.ndarray = shares.ravel()[table.pairs[rows]]
+            return np.log(taken, out=taken)
         return in_chunks(
             behaviour_of(self.problem).log_prob, log.observations[rows], log.actions[rows]
         )

@@ -84,9 +84,9 @@ def _assemble(
     arrays = {role: _joined(parts.pop(role)) for role in list(parts)}
 
     runs = pl.concat(episodes).struct.unnest()
-    names = runs["value"].str.strip_chars() if runs["value"].dtype == pl.String else runs["value"]
-    known = names.unique(maintain_order=True)
-    numbers = names.replace_strict(known, pl.int_range(len(known), eager=True, dtype=pl.Int32))
+    ids = runs["value"].str.strip_chars() if runs["value"].dtype == pl.String else runs["value"]
+    known = ids.unique(maintain_order=True)
+    numbers = ids.replace_strict(known, pl.int_range(len(known), eager=True, dtype=pl.Int32))
     episode = np.repeat(numbers.to_numpy(), runs["len"].to_numpy())
     step = arrays.pop("step")[:, 0] if "step" in arrays else None
     if (order := _order(episode, step)) is not None:

@@ -14,7 +14,7 @@ from sopr.supervised.encoder import Encoder, moments_of
 from sopr.supervised.representation import make_pool, pairs_on
 from sopr.supervised.scorer import PROBE_STATES, Evidence, Member, SoprScorer, restore
 from sopr.supervised.settings import SoprSettings
-from sopr.supervised.training import mean_scores, train_encoder
+from sopr.supervised.training import Curves, mean_scores, train_encoder
 
 _FOLDS = 4
 _HELD_OUT = 10
@@ -54,7 +54,8 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
     used, renumbered = np.unique(subsets, return_inverse=True)
     sample, calibrating = (subsets[: max(1, size // subsets[0].size)] for size in (2**12, 2**16))
 
-    members, held_out, curves = [], [], {}
+    members, held_out = [], []
+    curves: Curves = {}
     with progress("Training", settings.steps * len(splits)) as advance:
         for index, held in enumerate(splits):
             described, references = describe_labelled(known, labels, held, settings.contrast)

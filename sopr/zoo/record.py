@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -48,10 +49,17 @@ def _share(
             distribution = policy.distribution(batch)
             [action] = policy.act(batch) if distribution is None else distribution.sample(rng)
             following, reward, terminal, timeout, _ = env.step(action)
-            row = (state, action, reward, terminal, timeout or step == steps - 1, following)
+            row: tuple[Any, ...] = (
+                state,
+                action,
+                reward,
+                terminal,
+                timeout or step == steps - 1,
+                following,
+            )
             for key, value in zip(_KEYS, row, strict=True):
                 if not step:
-                    arrays[key] = np.empty((steps, *np.shape(value)), np.float32)
+                    arrays[key] = np.zeros_like([value], np.float32).repeat(steps, axis=0)
                 arrays[key][step] = value
             state = env.reset()[0] if terminal or timeout else following
     if distribution is not None:

@@ -34,7 +34,8 @@ class Simulator:
             env.observation_space
         ):
             return env
-        return gym.wrappers.FlattenObservation(env)
+        env = gym.wrappers.FlattenObservation(env)
+        return env
 
     def spaces(self) -> Spaces:
         """What a policy for it must take and give."""

@@ -151,7 +151,9 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
             onward = join(data.following[rows], next_actions[:, rows], clock.feature(remaining - 1))
             rates = target(onward).squeeze(2)
             allowed = rates.clamp(low, high)
-            overshoot = overshoot.lerp((rates - allowed).abs().mean(dim=1), 0.02)
+            # Q is never fitted after a terminal or at the horizon, so it may be anything there.
+            used = data.continues[rows] * (remaining > 1)
+            overshoot = overshoot.lerp((used * (rates - allowed).abs()).mean(dim=1), 0.02)
             later = clock.gamma * data.continues[rows] * clock.spans(remaining - 1) * allowed
             wanted = (rewards[rows] + later) / clock.spans(remaining)
             torch._foreach_lerp_(followers, leaders, tau)

@@ -34,8 +34,8 @@ class Simulator:
             env.observation_space
         ):
             return env
-        env = gym.wrappers.FlattenObservation(env)
-        return env
+        flat: gym.Env[Any, Any] = gym.wrappers.FlattenObservation(env)
+        return flat
 
     def spaces(self) -> Spaces:
         """What a policy for it must take and give."""

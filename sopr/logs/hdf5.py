@@ -72,7 +72,7 @@ def _per_episode(file: h5py.File, path: Path) -> dict[str, np.ndarray]:
         names = [f"{key}_{episode}" for key in ("actions", "rewards", "terminated")]
         names += [f"observations_{episode}{part}" for part in parts or [""]]
         datasets = _datasets(file, names, path)
-        check_size(path, size := size + sum(4 * each.size for each in datasets), MAX_BYTES)
+        check_size(path, size := size + sum(each.nbytes for each in datasets), MAX_BYTES)
         taken, paid, ended, *seen = (dataset[()] for dataset in datasets)
         if any(len(array) != len(paid) for array in (taken, *seen)):
             raise InputError(f"{path}: expected arrays of one length in episode {episode}.")
@@ -105,5 +105,5 @@ def _datasets(file: h5py.File, names: Sequence[str], path: Path) -> list[h5py.Da
         if dataset.ndim:
             check_steps(len(dataset), path)
         datasets.append(dataset)
-    check_size(path, sum(4 * dataset.size for dataset in datasets), MAX_BYTES)
+    check_size(path, sum(dataset.nbytes for dataset in datasets), MAX_BYTES)
     return datasets

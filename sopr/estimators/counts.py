@@ -20,6 +20,12 @@ MAX_CELLS = 2**27
 _CELLS_AT_ONCE = 2**22
 
 
+def logged_policy(visits: np.ndarray) -> np.ndarray:
+    """Each action's share of its state's visits; all 0 in a state that was never visited."""
+    shares: np.ndarray = visits / visits.sum(axis=1, keepdims=True).clip(1)
+    return shares
+
+
 def is_tabular(log: Log) -> bool:
     """Whether states and actions are both whole numbers that a table can be indexed by."""
     return log.integer_states and log.discrete
@@ -114,7 +120,7 @@ class Counts:
     def supported(self, policies: Policies) -> Policies:
         """The policies, acting as the log did wherever they take an action that it never took."""
         kept = policies * (self.visits > 0)[..., None]
-        logged = self.visits / self.visits.sum(axis=1, keepdims=True).clip(1)
+        logged = logged_policy(self.visits)
         return np.asarray(kept + (1 - kept.sum(axis=1, keepdims=True)) * logged[..., None])
 
     def q_values(self, policies: Policies, horizon: int, gamma: float) -> Timed:

@@ -9,7 +9,7 @@ from pydantic import PositiveFloat
 
 from sopr.estimators.behaviour import action_box, behaviour_of
 from sopr.estimators.bootstrap import MIN_EPISODES, from_episodes
-from sopr.estimators.counts import is_tabular, table_of
+from sopr.estimators.counts import is_tabular, logged_policy, table_of
 from sopr.estimators.returns import out_of_range
 from sopr.estimators.weights import Ragged, Weights
 from sopr.method import Problem, Score, flagged
@@ -87,8 +87,7 @@ class Ratios:
             return log.log_probs[rows]
         if is_tabular(log):
             table = table_of(self.problem)
-            shares: np.ndarray = table.visits / table.visits.sum(axis=1, keepdims=True).clip(1)
-            taken: np.ndarray = shares.ravel()[table.pairs[rows]]
+            taken: np.ndarray = logged_policy(table.visits).ravel()[table.pairs[rows]]
             return np.log(taken, out=taken)
         return in_chunks(
             behaviour_of(self.problem).log_prob, log.observations[rows], log.actions[rows]

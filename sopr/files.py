@@ -1,5 +1,6 @@
 """Checks on the paths that we read, and atomic writes."""
 
+import hashlib
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -61,3 +62,16 @@ def check_output(path: Path, inputs: Iterable[str | Path | None] = ()) -> None:
 def cache_folder() -> Path:
     """Where downloaded and recorded logs are kept: `SOPR_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("SOPR_CACHE") or user_cache_path("sopr"))
+
+
+def digest(*parts: object) -> str:
+    """A short key for `parts`, in which a path stands for the contents of its file."""
+    total = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, Path):
+            with part.open("rb") as file:
+                part = hashlib.file_digest(file, "sha256").hexdigest()
+        elif isinstance(part, bytes):
+            part = hashlib.sha256(part).hexdigest()
+        total.update(repr((part,)).encode())
+    return total.hexdigest()[:20]

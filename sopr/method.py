@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ LEVEL = 0.9
 FLAGS = {
     "few-labels": "too few labels to say much about any candidate",
     "unlike-labelled": "acts unlike every labelled policy, so its score is an extrapolation",
+    "unsupported": "is far from both the log and the labelled policies, so little is known of it",
     "low-ess": "a handful of episodes carry nearly all the weight",
     "unseen-actions": "often takes actions that the log did not take in such states",
     "left-range": "its simulated episodes leave the range of the logged states",
@@ -70,7 +71,7 @@ class Problem:
     policies: Sequence[BoundPolicy] = ()
     labels: Labels | None = None
     intervals: bool = True
-    _shared: dict[str, tuple[Hashable, Any]] = field(default_factory=dict, init=False)
+    work: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
 
     @cached_property
     def horizon(self) -> int:
@@ -79,13 +80,14 @@ class Problem:
 
     def settings[T](self, kind: type[T], table: str) -> T:
         """The settings in `table`."""
-        return self.shared(f"[{table}]", lambda: parse(kind, self.tables.get(table, {}), table))
+        values = self.tables.get(table, {})
+        return self.shared(f"[{table}]", lambda: parse(kind, values, table), repr(values))
 
     def shared[T](self, name: str, compute: Callable[[], T], key: Hashable = None) -> T:
         """Work that several methods need, done once. Only the latest `key`'s result is kept."""
-        if name not in self._shared or self._shared[name][0] != key:
-            self._shared[name] = key, compute()
-        result: T = self._shared[name][1]
+        if name not in self.work or self.work[name][0] != key:
+            self.work[name] = key, compute()
+        result: T = self.work[name][1]
         return result
 
 
@@ -136,18 +138,22 @@ class Scorer(Protocol):
         """What a reader must know about the fit."""
 
     @property
+    def held_out(self) -> np.ndarray:
+        """(2, policy): what it predicted for labelled policies without their labels, and those."""
+
+    @property
     def curves(self) -> Mapping[str, Sequence[tuple[int, float]]]:
         """Training curves by name, as (step, value)."""
 
 
 @dataclass(frozen=True)
 class Method:
-    """A way to rank, and the settings tables that it reads."""
+    """A way to rank, the settings tables that it reads, and what it does with labels."""
 
     fit: Callable[[Problem], Scorer]
     restore: Callable[[Mapping[str, Any], Mapping[str, np.ndarray], Options], Scorer]
     tables: Mapping[str, type]
-    needs_labels: bool = False
+    labels: Literal["ignored", "used", "needed"] = "ignored"
 
 
 def flagged(**conditions: object) -> tuple[str, ...]:

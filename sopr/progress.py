@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from multiprocessing import current_process
 
 from rich.console import Console
 from rich.progress import Progress
@@ -11,7 +12,8 @@ from rich.progress import Progress
 def progress(description: str, total: int) -> Iterator[Callable[[int], None]]:
     """Show a bar with the time left, and yield the function that advances it."""
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
+    # Workers share the terminal with the process that shows their progress.
+    if not (console.is_terminal or console.is_jupyter) or current_process().name != "MainProcess":
         yield lambda _: None
         return
     with Progress(console=console, transient=True, redirect_stdout=False) as bar:

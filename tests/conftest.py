@@ -77,5 +77,6 @@ def job(tmp_path_factory):
         "[sopr]\nstates = 64\nclusters = 4\nsteps = 30\nlearning_rate = 2e-3\nsubsets = 2\n"
         "width = 16\n"
         "low_layers = 1\nhigh_layers = 1\nhigh_heads = 2\nhigh_feedforward = 32\n"
+        "[model]\nsteps = 200\nhidden = [32, 32]\nrollouts = 64\n"
     )
     return folder

@@ -35,7 +35,7 @@ def test_train_then_rank_without_the_log_or_the_labels(cli, job):
     Path("job/log.hdf5").unlink()
     assert cli.json("rank", "--ranker", "ranker", "job/new") == direct
     [result] = direct["results"]
-    assert result["method"] == "sopr-t"
+    assert result["method"] == "auto"
     assert result["ranking"][0]["policy"] == "job/new/good.safetensors"
     assert list(result["ranking"][0])[:8] == [
         "policy",
@@ -122,7 +122,7 @@ def test_policies_that_do_not_fit(cli, job):
     rank = ["rank", "--ranker", RELEASED]
     save_policy(gain_network(np.nan), "nan.safetensors")
     assert "nan.safetensors: expected finite actions" in cli.error(*rank, "nan.safetensors")
-    assert "takes 11 observation values, but" in cli.error(*rank, held_out.zoo_folder("Hopper-v5"))
+    assert "takes 11 observation values, but" in cli.error(*rank, ROOT / "checkpoints/Hopper-v5")
     np.save("table.npy", np.eye(2))
     assert "gives discrete actions" in cli.error(*rank, "table.npy")
     ranker = sopr.load(RELEASED)
@@ -172,9 +172,9 @@ def test_a_newer_format_asks_for_an_upgrade(cli, tabular, monkeypatch):
     assert "found 2. Upgrade sopr." in cli.error("rank", "--ranker", "ranker", "a")
 
 
-@pytest.mark.parametrize("script", ["train", "rank", "collect"])
+@pytest.mark.parametrize("script", ["train", "rank", "collect", "benchmark"])
 def test_help_loads_no_numerical_library(script):
     command = [sys.executable, "-X", "importtime", ROOT / f"scripts/{script}.py", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert f"sopr {script} --" in done.stdout
+    assert f"sopr {script.removesuffix('mark')} " in done.stdout
     assert not re.search(r"\b(torch|numpy)\b", done.stderr)

@@ -6,13 +6,14 @@ import json
 import re
 import shlex
 import shutil
-from dataclasses import fields
+from dataclasses import MISSING, fields
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from sopr.experiments.bench.settings import BenchSettings, TaskSettings
 from sopr.experiments.study import StudySettings
 from sopr.logs.settings import LogSettings
 from sopr.method import FLAGS, Options
@@ -28,10 +29,13 @@ overrides `--set`, which overrides the file. In Python they are keywords: `seed=
 """
 
 
+EXPERIMENTS = {"bench": BenchSettings, "bench.tasks": TaskSettings, "study": StudySettings}
+
+
 def settings_page():
     tables = {"Top level": Options, "log": LogSettings, **dict(method_tables()), **TABLES}
     lines = [INTRODUCTION]
-    for name, kind in (tables | {"study": StudySettings}).items():
+    for name, kind in (tables | EXPERIMENTS).items():
         lines += [
             f"## {name}\n",
             kind.__doc__ + "\n",
@@ -41,7 +45,11 @@ def settings_page():
         body = ast.parse(inspect.getsource(kind)).body[0].body
         meanings = [b.value.value for a, b in pairwise(body) if isinstance(a, ast.AnnAssign)]
         for field, meaning in zip(fields(kind), meanings, strict=True):
-            default = "unset" if field.default is None else f"`{json.dumps(field.default)}`"
+            default = (
+                "unset"
+                if field.default in (None, (), MISSING)
+                else f"`{json.dumps(field.default)}`"
+            )
             lines.append(f"| `{field.name}` | {default} | {' '.join(meaning.split())} |")
         lines.append("")
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from tests.tasks import gain_network, linear_log, linear_value
 GAINS = (0.05, 0.3, 0.6)
 SMALL = {
     "fqe": {"hidden": [64, 64]},
-    "model": {"hidden": [64, 64], "steps": 1500, "members": 3},
+    "model": {"hidden": [64, 64], "steps": 400, "members": 3},
     "dualdice": {"features": 128},
     "behaviour": {"steps": 300},
 }

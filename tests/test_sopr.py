@@ -24,7 +24,8 @@ from tests.tasks import gain_network, linear_value
 
 @pytest.fixture(scope="module")
 def ranker(job):
-    return sopr.train(job / "log.hdf5", labels=job / "labels.csv", config=job / "tiny.toml")
+    settings = {"labels": job / "labels.csv", "config": job / "tiny.toml"}
+    return sopr.train(job / "log.hdf5", method="sopr-t", **settings)
 
 
 def test_loss_counts_a_tie_as_one_half():
@@ -119,7 +120,7 @@ def test_a_score_does_not_depend_on_order_or_company(ranker):
     assert ranker.rank(dict(reversed(policies.items()))) == together
     for entry in together:
         [alone] = ranker.rank({entry.policy: policies[entry.policy]})
-        assert alone == replace(entry, rank=1, p_best=1.0)
+        assert alone == replace(entry, rank=1, p_best=1.0, near_tie=False)
 
 
 def test_a_stranger_is_flagged_and_gets_a_wider_interval(ranker):
@@ -136,7 +137,7 @@ def test_the_same_seed_gives_the_same_bytes_and_another_does_not(ranker, job):
     before = torch.get_rng_state()
     for name, seed in {"b": 0, "c": 1}.items():
         settings = {"labels": job / "labels.csv", "config": job / "tiny.toml", "seed": seed}
-        sopr.train(job / "log.hdf5", **settings).save(name)
+        sopr.train(job / "log.hdf5", method="sopr-t", **settings).save(name)
     a, b, c = (Path(name, "ranker.safetensors").read_bytes() for name in "abc")
     assert a == b != c
     assert torch.equal(before, torch.get_rng_state())
@@ -171,7 +172,12 @@ def test_discrete_actions_on_integer_states(job):
     log = mdp.sample(np.full((5, 2), 0.5), 30, 30)
     policies = [sopr.TabularPolicy(table) for table in tables]
     ranker = sopr.train(
-        log, policies[:24], values[:24], config=job / "tiny.toml", sopr={"steps": 150}
+        log,
+        policies[:24],
+        values[:24],
+        method="sopr-t",
+        config=job / "tiny.toml",
+        sopr={"steps": 150},
     )
     scores = [ranker.rank(policy)[0].score for policy in policies[24:]]
     assert spearman(np.array(scores), values[24:]) > 0.8

@@ -71,7 +71,8 @@ def test_the_situation_is_read_from_the_log():
         ({"mismatch": 0.5}, "fqe", "too few"),
         ({"episodes": 10}, "fqe", "too few"),
         ({"propensities": False}, "fqe", "no propensities"),
-        ({"coverage": 0.8, "tabular": False}, "model", "only 80%"),
+        ({"coverage": 0.8}, "fqe", "only 80%"),
+        ({"tabular": False}, "model", "deterministic actions"),
     ],
 )
 def test_the_decision_tree(changes, method, reason):

@@ -73,7 +73,7 @@ def test_record_shares_steps_evenly_and_stores_propensities(cli):
 
 
 def test_a_recorded_log_depends_on_the_seed_alone(monkeypatch, cli):
-    policies = sorted(held_out.zoo_folder("Hopper-v5").glob("*.safetensors"))[:2]
+    policies = held_out.our_policies("Hopper-v5").paths[:2]
     for name, cores, seed in (("a", 1, 0), ("b", 2, 0), ("c", 1, 1)):
         monkeypatch.setattr(parallel, "cpu_count", lambda cores=cores: cores)
         cli(
@@ -106,7 +106,7 @@ def test_a_killed_collect_resumes_to_the_same_zoo(cli, monkeypatch):
     def killed(model, work):
         if model.num_timesteps == 440:
             raise KeyboardInterrupt
-        snapshot(model, work)
+        return snapshot(model, work)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="130"):
         patch.setattr(sac, "_snapshot", killed)
@@ -129,16 +129,14 @@ def test_collect_refuses_discrete_actions_and_other_peoples_folders(cli):
 
 @pytest.mark.parametrize("env", ZOOS)
 def test_our_zoos_span_untrained_to_good_and_splits_share_no_snapshot(env, capfd):
-    split = held_out.split_zoo(env)
-    assert (len(split.labelled), len(split.test)) == (40, 10)
+    labelled, test = held_out.split_zoo(env)
+    assert (len(labelled.paths), len(test.paths)) == (40, 10)
     spaces = Simulator(env).spaces()
     observations = np.ones((1, spaces.observation_size), np.float32)
-    policies = bind([*split.labelled, *split.test], spaces)
+    policies = bind(labelled.paths + test.paths, spaces)
     assert len({policy.act(observations).tobytes() for policy in policies}) == 50
     assert all(policy.distribution(observations) is not None for policy in policies)
-    returns = np.append(split.returns, split.test_returns)
+    returns = np.append(labelled.labels.values, test.labels.values)
     assert returns[0] < ZOOS[env] / 10 and returns.max() >= ZOOS[env]
-    assert (
-        json.loads((held_out.zoo_folder(env) / "provenance.json").read_text())["run"]["env"] == env
-    )
+    assert json.loads(test.paths[0].with_name("provenance.json").read_text())["run"]["env"] == env
     assert capfd.readouterr() == ("", "")

@@ -22,11 +22,13 @@ app = App(
 _COMMANDS: list[Callable[..., None]] = [
     ranking.train,
     ranking.rank,
+    ranking.update,
     files.inspect,
     files.act,
     simulate.collect,
     simulate.label,
     simulate.record,
+    studies.bench,
     studies.study,
 ]
 for _order, _command in enumerate(_COMMANDS):

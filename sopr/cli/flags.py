@@ -15,6 +15,10 @@ command_line: list[str] = []
 """The running command's arguments, which a report repeats."""
 
 Json = Annotated[bool, Parameter(name="--json", help="Print JSON instead of text.")]
+Ray = Annotated[
+    str | None,
+    Parameter(name="--ray", help="Run the jobs on the Ray cluster whose head is at HOST:PORT."),
+]
 
 
 @Parameter(name="*", group="Settings")
@@ -49,20 +53,38 @@ class Output:
     """Where results go."""
 
     json: Json = False
+    csv: Path | None = None
+    """Also write the results as a table."""
     report: Path | None = None
     """Also write a self-contained HTML page."""
 
-    def check(self, inputs: Iterable[str | Path | None]) -> None:
-        """Refuse a report that could not be written, before the work starts."""
-        if self.report is not None:
-            check_output(self.report, inputs)
+    def check(self, inputs: Sequence[str | Path | None]) -> None:
+        """Refuse a file that could not be written, before the work starts."""
+        for path, other in ((self.report, self.csv), (self.csv, None)):
+            if path is not None:
+                check_output(path, [*inputs, other])
 
-    def page(self, title: str, parts: Callable[[], Sequence[Mapping[str, Any]]]) -> None:
+    def page(
+        self,
+        title: str,
+        parts: Callable[[], Sequence[dict[str, Any]]],
+        settings: Mapping[str, Any],
+        inputs: Iterable[str | Path | None] = (),
+    ) -> None:
         """Write the report, if one was asked for."""
         if self.report is not None:
             from sopr.report.page import write_page
+            from sopr.report.repeat import repeat_sections
 
-            write_page(self.report, title, parts(), shlex.join(["sopr", *command_line]))
+            command = shlex.join(["sopr", *command_line])
+            write_page(self.report, title, [*parts(), *repeat_sections(command, settings, inputs)])
+
+    def table(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Write the CSV, if one was asked for."""
+        if self.csv is not None:
+            from sopr.report.export import write_csv
+
+            write_csv(self.csv, rows)
 
 
 def show(as_json: bool, data: Mapping[str, Any], text: str) -> None:

@@ -1,12 +1,17 @@
-"""`sopr train` and `sopr rank`."""
+"""`sopr train`, `sopr update` and `sopr rank`."""
 
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
 
 from sopr.cli.flags import Flags, Output, show
 from sopr.errors import InputError
 from sopr.files import check_output
+
+if TYPE_CHECKING:
+    from sopr.selection.ranker import Ranker
 
 
 def train(
@@ -29,7 +34,7 @@ def train(
     labels
         A CSV with the columns policy, and return or rank.
     method
-        sopr-t (which auto means), sopr-mlp, or an estimator.
+        auto, sopr-t, sopr-mlp, or an estimator.
     out
         The ranker's folder (default: the first free one of ranker, ranker-2, ...).
     """
@@ -41,9 +46,6 @@ def train(
     settings = flags.settings()
 
     from sopr.policies.load import RANKER_FILE
-    from sopr.report import page
-    from sopr.report.printable import printable
-    from sopr.report.terminal import facts_text
     from sopr.selection import api
 
     check_output(out / RANKER_FILE)
@@ -51,18 +53,69 @@ def train(
         _example(method, out, settings, output)
         return
     ranker = api.train(data, labels=labels, method=method, **settings)
+    _save(ranker, out, output, [data, labels, flags.config])
+
+
+def update(
+    policy: str,
+    /,
+    *,
+    ranker: Path,
+    value: Annotated[float, Parameter(name="--return", allow_leading_hyphen=True)],
+    stderr: float = 0.0,
+    out: Path | None = None,
+    output: Output = Output(),
+) -> None:
+    """Give a saved ranker the return that a policy had in a real trial.
+
+    Example: `sopr update --ranker ranker new/b.zip --return 2140 --stderr 35`
+
+    Parameters
+    ----------
+    policy
+        The policy that was tried.
+    ranker
+        A folder that sopr train wrote with the method auto.
+    value
+        Its mean return.
+    stderr
+        The standard error of that mean.
+    out
+        A folder for the updated ranker (default: the same one).
+    """
+    output.check([policy, ranker])
+
+    from sopr.selection.ranker import load
+
+    folder = ranker.parent if ranker.is_file() else ranker
+    _save(load(ranker).update(policy, value, stderr), out or folder, output, [policy])
+
+
+def _save(ranker: Ranker, out: Path, output: Output, inputs: list[str | Path | None]) -> None:
+    from sopr.report.decision import held_out_sections
+    from sopr.report.page import section
+    from sopr.report.printable import printable
+    from sopr.report.terminal import facts_text
+
     ranker.save(out)
     facts, notes = {"ranker": str(out), **ranker.facts()}, list(ranker.scorer.notes)
-    output.page(
-        "A trained ranker", lambda: [page.section(ranker.method, f"Saved in {out}.", notes=notes)]
-    )
-    text = [facts_text(facts), "", *notes, f"The ranker is in {printable(str(out))}."]
+    first = section(lead=f"The {ranker.method} ranker is in {out}.", notes=notes)
+    output.page("A trained ranker", lambda: [first, *held_out_sections([ranker])], facts, inputs)
+    output.table({"predicted": p, "label": y} for p, y in ranker.scorer.held_out.T.tolist())
+    brief = {name: fact for name, fact in facts.items() if not isinstance(fact, dict)}
+    text = [facts_text(brief), "", *notes, f"The ranker is in {printable(str(out))}."]
     show(output.json, facts | {"notes": notes}, "\n".join(text))
 
 
 def _example(method: str, out: Path, settings: dict[str, Any], output: Output) -> None:
+    import numpy as np
+
     from sopr.experiments import held_out
-    from sopr.report import page
+    from sopr.experiments.metrics import assess_entries
+    from sopr.experiments.recipes import recorded_log
+    from sopr.report.decision import decision_sections
+    from sopr.report.export import ranking_rows
+    from sopr.report.page import section
     from sopr.report.printable import printable
     from sopr.report.terminal import ranking_text
     from sopr.report.text import number
@@ -71,24 +124,28 @@ def _example(method: str, out: Path, settings: dict[str, Any], output: Output) -
 
     method_name(method)
     options, _ = split_config(settings)
-    split = held_out.split_zoo(held_out.EXAMPLE_ENV)
-    log = held_out.recorded_log(split.env, split.labelled, held_out.LOG_STEPS, options.seed)
-    ranker = api.train(log, split.labelled, split.returns, method=method, **settings)
+    labelled, test = held_out.split_zoo(held_out.EXAMPLE_ENV)
+    log = recorded_log(held_out.EXAMPLE_ENV, labelled.paths, held_out.LOG_STEPS, options.seed)
+    known = labelled.labels
+    ranker = api.train(
+        log, labelled.paths, known.values, stderr=known.stderr, method=method, **settings
+    )
     ranker.save(out)
-    ranking = ranker.rank({path.name: path for path in split.test})
-    truths = {
-        path.name: float(value) for path, value in zip(split.test, split.test_returns, strict=True)
-    }
-    metrics = held_out.assess_ranking(ranking, truths)
+    names = [path.name for path in test.paths]
+    ranking = ranker.rank(dict(zip(names, test.paths, strict=True)))
+    truths = dict(zip(names, test.labels.values.tolist(), strict=True))
+    metrics = assess_entries(ranking.entries, np.array([truths[e.policy] for e in ranking]))
     summary = (
-        f"On {len(truths)} held-out {split.env} snapshots: Spearman {metrics['spearman']:.2f}, "
-        f"regret@1 {metrics['regret@1']:.2f}."
+        f"On {len(truths)} held-out {held_out.EXAMPLE_ENV} snapshots: "
+        f"Spearman {metrics['spearman']:.2f}, regret@1 {metrics['regret@1']:.2f}."
     )
     extra = {"true": [number(truths[entry.policy]) for entry in ranking]}
     output.page(
         "The Hopper example",
-        lambda: [page.section(lead=summary), page.ranking_section(ranking, extra)],
+        lambda: [*decision_sections([ranking], [ranker], extra), section("The truth", summary)],
+        ranker.facts(),
     )
+    output.table(row | {"true": truths[row["policy"]]} for row in ranking_rows([ranking]))
     show(
         output.json,
         {"ranker": str(out), **metrics, "true_returns": truths, "results": [ranking.to_dict()]},
@@ -130,14 +187,18 @@ def rank(
     output.check([data, labels, flags.config, *candidates])
     settings = flags.settings()
 
-    from sopr.report import page
+    from sopr.policies.load import RANKER_FILE
+    from sopr.report.decision import decision_sections
+    from sopr.report.export import ranking_rows
     from sopr.report.terminal import ranking_text
     from sopr.selection import api
     from sopr.selection.ranker import load
 
     if ranker is None:
         assert data is not None
-        rankings = api.rank(data, candidates, method or ["auto"], labels=labels, **settings)
+        results = api.fit_and_rank(
+            data, candidates, method or ["auto"], settings | {"labels": labels}
+        )
     else:
         saved = load(ranker, settings.pop("device", "auto"))
         settings.pop("seed", None)
@@ -145,7 +206,15 @@ def rank(
             raise InputError(
                 f"{ranker} was trained already, so {fixed[0]} cannot apply. Use --data."
             )
-        rankings = [saved.rank(candidates)]
-    output.page("Which policy to deploy", lambda: page.ranking_sections(rankings))
-    results = {"results": [ranking.to_dict() for ranking in rankings]}
-    show(output.json, results, "\n\n".join(map(ranking_text, rankings)))
+        results = [(saved, saved.rank(candidates))]
+    rankers, rankings = zip(*results, strict=True)
+    stored = None if ranker is None else ranker if ranker.is_file() else ranker / RANKER_FILE
+    output.page(
+        "Which policy to deploy",
+        lambda: decision_sections(rankings, rankers),
+        {each.method: each.facts() for each in rankers} if output.report else {},
+        [stored, data, labels, flags.config, *(entry.policy for entry in rankings[0])],
+    )
+    output.table(ranking_rows(rankings))
+    printed = {"results": [ranking.to_dict() for ranking in rankings]}
+    show(output.json, printed, "\n\n".join(map(ranking_text, rankings)))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sopr.cli.flags import Flags, Json, chosen, show
+from sopr.cli.flags import Flags, Json, Ray, chosen, show
 from sopr.files import check_output
 
 
@@ -14,6 +14,7 @@ def collect(
     snapshots: int | None = None,
     until: float | None = None,
     episodes: int | None = None,
+    ray: Ray = None,
     json: Json = False,
     flags: Flags = Flags(),
 ) -> None:
@@ -41,6 +42,7 @@ def collect(
         label=chosen(episodes=episodes),
     )
 
+    from sopr.cluster import cluster
     from sopr.selection.methods import split_config
     from sopr.settings import parse
     from sopr.zoo.collect import collect as run
@@ -48,7 +50,9 @@ def collect(
 
     options, tables = split_config(config, TABLES)
     settings = parse(CollectSettings, tables["collect"]), parse(LabelSettings, tables["label"])
-    _show_labels(run(env, out, *settings, options), json)
+    with cluster(ray):
+        labels = run(env, out, *settings, options)
+    _show_labels(labels, json)
 
 
 def label(
@@ -56,6 +60,7 @@ def label(
     env: str,
     out: Path,
     episodes: int | None = None,
+    ray: Ray = None,
     json: Json = False,
     flags: Flags = Flags(),
 ) -> None:
@@ -78,6 +83,7 @@ def label(
         label={} if episodes is None else {"episodes": episodes, "precision": 0}
     )
 
+    from sopr.cluster import cluster
     from sopr.policies.bound import bind
     from sopr.policies.labels import write_labels
     from sopr.selection.methods import split_config
@@ -91,7 +97,8 @@ def label(
     bound = bind(policies, simulator.spaces())
     names = [policy.name for policy in bound]
     check_output(out, [*names, flags.config])
-    returns = list(run(simulator, bound, parse(LabelSettings, tables["label"]), options))
+    with cluster(ray):
+        returns = list(run(simulator, bound, parse(LabelSettings, tables["label"]), options))
     write_labels(out, names, returns)
     _show_labels(out, json)
 

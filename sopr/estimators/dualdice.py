@@ -9,6 +9,7 @@ stays as it was drawn, and the saddle point of their output layers is solved for
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import batched
 from typing import Annotated
 
 import numpy as np
@@ -31,6 +32,7 @@ from sopr.progress import track
 
 _TABLE_RIDGE = 1e-8
 _MAX_ROWS = 100_000
+_BLOCK = 2048
 
 
 @dataclass(frozen=True)
@@ -76,37 +78,43 @@ def _weighted_means(
     data, generator = transitions_of(problem), seeded(problem)
     size = data.states.shape[1] + data.actions.shape[1]
     layer = torch.randn(settings.features, size + 1, generator=generator, device=generator.device)
+    # The last feature is the constant 1.
+    weight = functional.pad(layer[:, 1:] / size**0.5, (0, 0, 0, 1))
+    bias = functional.pad(layer[:, 0], (0, 1), value=1)
 
     def features(states: Tensor, actions: Tensor) -> Tensor:
-        hidden = functional.linear(join(states, actions), layer[:, 1:] / size**0.5, layer[:, 0])
-        return functional.pad(hidden.relu(), (0, 1), value=1).double()
+        return functional.linear(join(states, actions), weight, bias).relu_()
 
     known = (data.continues + data.terminals).nonzero().flatten()
     known = known[:: 1 + len(known) // _MAX_ROWS]
-    gram = layer.new_zeros(len(layer) + 1, len(layer) + 1, dtype=torch.float64)
+    gram = weight.new_zeros(len(weight), len(weight), dtype=torch.float64)
     outcomes = gram[:2].clone()
-    for rows in known.split(4096):
+    # Each block's product is in single precision, and their sum in double.
+    for rows in known.split(_BLOCK):
         now = features(data.states[rows], data.actions[rows])
-        gram.addmm_(now.T, now, alpha=1 / max(len(known), 1))
-        paid = torch.stack([data.rewards[rows], data.terminals[rows]]).double()
-        outcomes.addmm_(paid, now, alpha=1 / max(len(known), 1))
+        gram += now.T @ now / max(len(known), 1)
+        paid = torch.stack([data.rewards[rows], data.terminals[rows]])
+        outcomes += paid @ now / max(len(known), 1)
     # The constant feature has no ridge, so ζ keeps the total mass that it must have.
     ridged = gram + settings.ridge * functional.pad(torch.ones(len(layer)), (0, 1)).diag().to(gram)
+    continuing = known[data.continues[known] > 0]
 
-    for candidate in track(candidates, "Solving for occupancy ratios", len(candidates)):
-        onward = torch.zeros_like(gram)
-        for rows in known[data.continues[known] > 0].split(4096):
-            if len(rows):
-                following = problem.log.following(data.rows[rows.numpy(force=True)])
-                later = features(data.following[rows], data.taken([candidate], following)[0])
-                now = features(data.states[rows], data.actions[rows])
-                onward.addmm_(later.T, now, alpha=1 / len(known))
-        start = features(data.state_scale(data.firsts), data.taken([candidate], data.firsts)[0])
-        weights = saddle_point(ridged, onward, start.mean(dim=0), gamma)
-        mass = gram[-1] @ weights
-        reward, hazard = outcomes @ weights / mass
-        effective = len(known) * mass**2 / (weights @ gram @ weights)
-        yield reward.item(), hazard.clamp(0, 1).item(), effective.item()
+    for chunk in track(
+        chunks := list(batched(candidates, 8, strict=False)), "Solving", len(chunks)
+    ):
+        onward = gram.new_zeros(len(chunk), *gram.shape)
+        for rows in continuing.split(_BLOCK) if len(continuing) else ():
+            now = features(data.states[rows], data.actions[rows]) / len(known)
+            following = problem.log.following(data.rows[rows.numpy(force=True)])
+            for total, actions in zip(onward, data.taken(chunk, following), strict=True):
+                total += features(data.following[rows], actions).T @ now
+        starts = features(data.state_scale(data.firsts), data.taken(chunk, data.firsts))
+        for total, start in zip(onward, starts.mean(dim=1).double(), strict=True):
+            weights = saddle_point(ridged, total, start, gamma)
+            mass = gram[-1] @ weights
+            reward, hazard = outcomes @ weights / mass
+            effective = len(known) * mass**2 / (weights @ gram @ weights)
+            yield reward.item(), hazard.clamp(0, 1).item(), effective.item()
 
 
 def _estimate(problem: Problem, candidates: Sequence[BoundPolicy]) -> Scores:

@@ -40,6 +40,11 @@ class Estimator:
         return {"tables": self.problem.tables, "discrete": log.discrete}, log.arrays()
 
     @property
+    def held_out(self) -> np.ndarray:
+        """It learns from no labels."""
+        return np.empty((2, 0))
+
+    @property
     def curves(self) -> Mapping[str, Sequence[tuple[int, float]]]:
         """Nothing is trained until there are candidates."""
         return {}

@@ -132,7 +132,9 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
     low, high = ((bound - clock.centre) / clock.unit for bound in reward_range(problem.log))
     rewards = (data.rewards - clock.centre) / clock.unit
     known = (data.continues + data.terminals) > 0
-    next_actions = data.taken(candidates, problem.log.following(data.rows))
+    # Each row's actions lie together, so that a batch is a few long reads.
+    next_actions = data.taken(candidates, problem.log.following(data.rows)).swapaxes(0, 1)
+    next_actions = next_actions.contiguous()
     whole = clock.feature(rewards.new_tensor(clock.horizon))
     firsts = join(data.state_scale(data.firsts), data.taken(candidates, data.firsts), whole)
 
@@ -148,7 +150,8 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
         draws = torch.rand(settings.batch, generator=generator, device=generator.device)
         remaining = (draws * clock.horizon * known[rows]).floor() + 1
         with torch.no_grad():
-            onward = join(data.following[rows], next_actions[:, rows], clock.feature(remaining - 1))
+            taken = next_actions.index_select(0, rows).swapaxes(0, 1)
+            onward = join(data.following[rows], taken, clock.feature(remaining - 1))
             rates = target(onward).squeeze(2)
             allowed = rates.clamp(low, high)
             # Q is never fitted after a terminal or at the horizon, so it may be anything there.

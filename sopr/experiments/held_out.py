@@ -1,73 +1,47 @@
-"""The held-out protocol on one zoo, which is also the built-in example."""
+"""Our own labelled policies, and how a zoo is split."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
-from sopr.experiments.metrics import regret, spearman
-from sopr.files import cache_folder
-from sopr.logs.hdf5 import write_log
-from sopr.logs.log import Log
-from sopr.logs.read import read_log
-from sopr.policies.bound import bind
-from sopr.policies.labels import read_labels
-from sopr.selection.ranking import Ranking
-from sopr.zoo.record import record
-from sopr.zoo.simulator import Simulator
+from sopr.envs.tasks import TASKS
+from sopr.errors import InputError
+from sopr.experiments.tabular_zoo import tabular_set
+from sopr.policies.labels import Labels, read_labels
 
 EXAMPLE_ENV = "Hopper-v5"
 LOG_STEPS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
-    """A zoo's labelled snapshots, its test snapshots, and the returns of each."""
+class Group:
+    """Policy files and their labels."""
 
-    env: str
-    labelled: list[Path]
-    returns: np.ndarray
-    test: list[Path]
-    test_returns: np.ndarray
+    paths: list[Path]
+    labels: Labels
+
+    def __getitem__(self, rows: np.ndarray) -> Group:
+        return Group([self.paths[row] for row in rows], self.labels[rows])
 
 
-def zoo_folder(env: str) -> Path:
-    """One of our zoos: inside the package when installed, beside it in a checkout."""
+def our_policies(env: str, name: str = "zoo") -> Group:
+    """The "zoo" of one training run, or the "offline" or "validation" policies of other origins.
+
+    They lie inside the package when it is installed, and beside it in a checkout.
+    """
+    if env.removesuffix("-v0").lower() in TASKS:
+        return Group(*read_labels(tabular_set(env, name)))
     package = Path(__file__).parents[1]
-    inside = package / "checkpoints" / env
-    return inside if inside.is_dir() else package.parent / "checkpoints" / env
+    for root in (package, package.parent):
+        labels = root / "checkpoints" / ("" if name == "zoo" else name) / env / "labels.csv"
+        if labels.is_file():
+            return Group(*read_labels(labels))
+    raise InputError(f"{env}: expected {name} policies in checkpoints/, found none. Give labels.")
 
 
-def split_zoo(env: str) -> Split:
-    """Hold out every fifth snapshot, from the third: the same ones for every seed."""
-    paths, labels = read_labels(zoo_folder(env) / "labels.csv")
-    test = np.arange(len(paths)) % 5 == 2
-    labelled, held = (
-        [path for path, t in zip(paths, test, strict=True) if t == side] for side in (False, True)
-    )
-    return Split(env, labelled, labels.values[~test], held, labels.values[test])
-
-
-def recorded_log(env: str, policies: Sequence[Path], steps: int, seed: int) -> Log:
-    """The log that `policies` record, kept in the cache under all that it depends on."""
-    digest = hashlib.sha256(
-        repr((env, steps, seed, version("mujoco"), version("gymnasium"))).encode()
-    )
-    for path in policies:
-        digest.update(path.read_bytes())
-    path = cache_folder() / "logs" / f"{env}-{digest.hexdigest()[:16]}.hdf5"
-    if not path.is_file():
-        simulator = Simulator(env)
-        write_log(record(simulator, bind(policies, simulator.spaces()), steps, seed), path)
-    return read_log(path)
-
-
-def assess_ranking(ranking: Ranking, truths: Mapping[str, float]) -> dict[str, float]:
-    """Spearman's correlation and the regrets. A broken estimate counts as ranked last."""
-    scores = np.array([-np.inf if entry.score is None else entry.score for entry in ranking])
-    returns = np.array([truths[entry.policy] for entry in ranking])
-    regrets = {f"regret@{k}": regret(scores, returns, k) for k in (1, 3)}
-    return {"spearman": spearman(scores, returns), **regrets}
+def split_zoo(env: str) -> tuple[Group, Group]:
+    """The labelled and the held-out snapshots: every fifth from the third, for every seed."""
+    zoo = our_policies(env)
+    held = np.arange(len(zoo.paths)) % 5 == 2
+    return zoo[np.flatnonzero(~held)], zoo[np.flatnonzero(held)]

@@ -51,7 +51,9 @@ class StudySettings:
             if task not in TASKS:
                 raise unknown("task", task, TASKS)
         for name in self.methods:
-            if name not in LINEAR and (name not in METHODS or find_method(name).needs_labels):
+            if name not in LINEAR and (
+                name not in METHODS or find_method(name).labels != "ignored"
+            ):
                 raise unknown("estimator", name, (*_ESTIMATORS, *LINEAR))
 
 
@@ -90,7 +92,8 @@ class Study:
 def run_study(name: str, settings: StudySettings, options: Options) -> Study:
     """Measure every combination. All deltas and methods are measured on the same logs."""
     cells = list(product(settings.tasks, settings.slip, settings.horizon))
-    errors, truths = zip(*spread(partial(_cell, settings, options), cells, name), strict=True)
+    measured = spread(partial(_cell, settings, options), cells, name, len(cells))
+    errors, truths = zip(*measured, strict=True)
     shape = (len(settings.tasks), len(settings.slip), len(settings.horizon))
     return Study(
         name,

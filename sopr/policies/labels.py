@@ -17,7 +17,7 @@ from sopr.files import atomic, check_file
 MIN_LABELS = 3
 MAX_LABELS_BYTES = 2**26
 _RETURN_NAMES = ("return", "returns", "return_mean", "mean_return")
-_FORMULA_STARTS = tuple("=+-@\t\r")
+FORMULA_STARTS = tuple("=+-@\t\r")
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +119,7 @@ def write_labels(path: Path, policies: Sequence[str | Path], returns: Iterable[n
                     os.path.relpath(Path(policy).resolve(), path.resolve().parent)
                 ).as_posix()
             # A spreadsheet would run such a name as a formula; ./ makes it text and the same path.
-            name = f"./{name}" if name.startswith(_FORMULA_STARTS) else name
+            name = f"./{name}" if name.startswith(FORMULA_STARTS) else name
             writer.writerow((name, f"{each.mean():.8g}", f"{standard_error(each):.4g}", len(each)))
 
 

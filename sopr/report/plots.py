@@ -34,6 +34,16 @@ def plot_ranking(ranking: Ranking) -> Figure:
     return figure
 
 
+def plot_held_out(held_out: np.ndarray) -> Figure:
+    """Labels against what was predicted for them. A perfect ranker puts them on the diagonal."""
+    figure = Figure(figsize=(4.2, 3.4), layout="constrained")
+    axes = figure.subplots()
+    axes.axline((held_out.mean(),) * 2, slope=1, color="0.7", linewidth=1)
+    axes.plot(*held_out, "o", markersize=5, alpha=0.8)
+    axes.set(xlabel="predicted without its label", ylabel="label")
+    return figure
+
+
 def plot_study(study: Study) -> Figure:
     """Lines where one axis varies; heat maps of the first two where more do."""
     return _heat_maps(study) if len(study.varied) > 1 else _lines(study)

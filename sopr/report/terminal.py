@@ -10,10 +10,11 @@ from rich.console import Console, RenderableType
 from rich.table import Column, Table
 
 from sopr.report.printable import printable
-from sopr.report.text import footnotes, number, ranking_columns
+from sopr.report.text import footnotes, number, ranking_columns, reason_columns
 from sopr.selection.ranking import Ranking
 
 _WORDS = ("policy", "flags", "method", "task")
+_EXPLAINED = 5
 
 
 def _render(*parts: RenderableType) -> str:
@@ -49,8 +50,11 @@ def table_text(title: str, columns: Mapping[str, Sequence[str]]) -> str:
 def ranking_text(ranking: Ranking, extra: Mapping[str, Sequence[str]] | None = None) -> str:
     """The verdict, the table with any `extra` columns, and the notes."""
     table = _table({**ranking_columns(ranking), **(extra or {})})
-    title = f"{ranking.method}: {printable(ranking.verdict)}"
-    return _render(title, "", table, "", *map(printable, footnotes(ranking)))
+    parts: list[RenderableType] = [f"{ranking.method}: {ranking.verdict}", "", table, ""]
+    if reasons := reason_columns(ranking):
+        shown = {heading: cells[:_EXPLAINED] for heading, cells in reasons.items()}
+        parts += ["Why, for the first few:", "", _table(shown), ""]
+    return _render(*parts, *map(printable, footnotes(ranking)))
 
 
 def facts_text(facts: Mapping[str, Any]) -> str:

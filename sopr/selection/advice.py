@@ -41,20 +41,21 @@ class Situation:
 def recommend(situation: Situation) -> tuple[str, str]:
     """An estimator, and why."""
     share = math.exp(-situation.mismatch * situation.horizon)
-    direct = "fqe" if situation.tabular else "model"
+    if not situation.tabular:
+        return "model", "importance weights cannot value a network's deterministic actions"
     if situation.coverage < MIN_COVERAGE:
-        return direct, (
+        return "fqe", (
             f"the log takes only {situation.coverage:.0%} of a candidate's actions, and no "
             "weighting can stand in for the rest"
         )
     if not situation.propensities:
         return (
-            direct,
+            "fqe",
             "the log has no propensities, and errors in cloned ones multiply along an episode",
         )
     left = f"mismatch × horizon leaves importance weights about {share:.0%} of the episodes"
     if share < MIN_EFFECTIVE_SHARE or share * situation.episodes < MIN_EFFECTIVE_EPISODES:
-        return direct, f"{left} ({share * situation.episodes:.0f}), too few to weigh"
+        return "fqe", f"{left} ({share * situation.episodes:.0f}), too few to weigh"
     return "wdr", f"{left}, enough to correct Q without trusting that the states are Markov"
 
 

@@ -1,7 +1,6 @@
 """`sopr.train` and `sopr.rank`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -15,8 +14,6 @@ from sopr.selection.methods import AUTO, find_method, method_name, split_config
 from sopr.selection.ranker import Ranker, as_given
 from sopr.selection.ranking import Ranking
 from sopr.settings import merged, read_config
-
-SUPERVISED_DEFAULT = "sopr-t"
 
 
 def train(
@@ -33,14 +30,13 @@ def train(
         log: a `Log`, or anything that `read_log` takes.
         policies: paths, functions, modules or models: a list, or a mapping from names.
         returns: one for each policy, in order or by name. Higher is better.
-        method: `auto` is `sopr-t`.
+        method: `auto`, `sopr-t`, `sopr-mlp` or an estimator.
         settings: `ranks=` in place of returns (1 is best), or `labels=` a CSV in place of both;
+            `stderr=` the returns' standard errors;
             `seed`, `gamma`, `horizon`, `device`; `config=` a TOML file; and any of its tables,
             such as `sopr={"steps": 400}`.
     """
-    name = method_name(method)
-    name = SUPERVISED_DEFAULT if name == AUTO else name
-    return fit(name, pose(log, policies=policies, returns=returns, **settings))
+    return fit(method_name(method), pose(log, policies=policies, returns=returns, **settings))
 
 
 @overload
@@ -54,28 +50,27 @@ def rank(
 ) -> Ranking | list[Ranking]:
     """Rank candidates from a log. A list of methods shares their work, and gives a list.
 
-    `settings` are those of `train`, with `policies=` and `returns=` among them. `auto` is `sopr-t`
-    if there are labels, and otherwise the estimator that suits the log.
+    `settings` are those of `train`, with `policies=` and `returns=` among them.
     """
-    names = [method_name(name) for name in ([method] if isinstance(method, str) else method)]
+    results = fit_and_rank(
+        log, candidates, [method] if isinstance(method, str) else method, settings
+    )
+    rankings = [ranking for _, ranking in results]
+    return rankings[0] if isinstance(method, str) else rankings
+
+
+def fit_and_rank(
+    log: LogLike, candidates: Any, methods: Sequence[str], settings: Mapping[str, Any]
+) -> list[tuple[Ranker, Ranking]]:
+    """Each method's ranker and ranking. All input is checked before any is fitted."""
+    names = list(dict.fromkeys(map(method_name, methods)))
     named, given = as_given(candidates)
     problem = pose(log, **settings)
     bound = bind(named, problem.log.spaces)
-    for name in set(names) - {AUTO}:
+    for name in names:
         _check_labels(name, problem)
-    rankings = []
-    for name in dict.fromkeys(names):
-        notes = []
-        if name == AUTO and problem.labels is not None:
-            name = SUPERVISED_DEFAULT
-        elif name == AUTO:
-            from sopr.selection.advice import assess, recommend
-
-            name, reason = recommend(assess(problem, bound))
-            notes = [f"With no labels, {name} was chosen because {reason}."]
-        ranking = fit(name, problem).rank_bound(bound, given)
-        rankings.append(replace(ranking, notes=(*notes, *ranking.notes)))
-    return rankings[0] if isinstance(method, str) else rankings
+    rankers = (fit(name, problem) for name in names)
+    return [(ranker, ranker.rank_bound(bound, given)) for ranker in rankers]
 
 
 def fit(name: str, problem: Problem) -> Ranker:
@@ -85,7 +80,7 @@ def fit(name: str, problem: Problem) -> Ranker:
 
 
 def _check_labels(name: str, problem: Problem) -> None:
-    if find_method(name).needs_labels and problem.labels is None:
+    if find_method(name).labels == "needed" and problem.labels is None:
         raise InputError(
             f"{name} learns from labelled policies, but none were given. "
             "Give labels, or choose an estimator such as fqe."
@@ -99,6 +94,7 @@ def pose(
     policies: Any = None,
     returns: Any = None,
     ranks: Any = None,
+    stderr: Any = None,
     labels: str | Path | None = None,
     config: str | Path | None = None,
     **settings: Any,
@@ -108,12 +104,14 @@ def pose(
     options, tables = split_config(merged(stored, settings))
     known = None
     if labels is not None:
-        if not all(each is None for each in (policies, returns, ranks)):
+        if not all(each is None for each in (policies, returns, ranks, stderr)):
             raise InputError("expected either a CSV of labels or policies with theirs, found both.")
         policies, known = read_labels(labels)
     elif policies is not None:
         policies = name_policies(policies)
-        known = make_labels(len(policies), _in_order(returns, policies), _in_order(ranks, policies))
+        known = make_labels(
+            len(policies), *(_in_order(x, policies) for x in (returns, ranks, stderr))
+        )
     elif returns is not None or ranks is not None:
         raise InputError("expected the policies that the labels belong to, found none.")
     log = read_log(source, **tables.pop("log", {}))

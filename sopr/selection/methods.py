@@ -12,6 +12,7 @@ from sopr.settings import Tables, parse
 AUTO = "auto"
 # Named, not imported: a saved ranker loads only its own method.
 METHODS = {
+    AUTO: "sopr.selection.auto.scorer:AUTO",
     "sopr-t": "sopr.supervised.fit:SOPR_T",
     "sopr-mlp": "sopr.supervised.fit:SOPR_MLP",
     "is": "sopr.estimators.importance:IS",
@@ -29,8 +30,8 @@ METHODS = {
 def method_name(typed: str) -> str:
     """The method's name in our spelling."""
     name = typed.strip().lower().replace("_", "-")
-    if name not in (AUTO, *METHODS):
-        raise unknown("method", typed, (AUTO, *METHODS))
+    if name not in METHODS:
+        raise unknown("method", typed, METHODS)
     return name
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from safetensors import safe_open
@@ -17,6 +17,7 @@ from sopr.logs.log import Spaces
 from sopr.method import Options, Scorer
 from sopr.policies.bound import BoundPolicy, bind
 from sopr.policies.load import RANKER_FILE, name_policies
+from sopr.selection.learner import Learner
 from sopr.selection.methods import find_method
 from sopr.selection.ranking import Ranking, make_ranking
 from sopr.settings import parse
@@ -32,7 +33,7 @@ def as_given(candidates: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return named, {} if hasattr(candidates, "items") else named
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(repr=False)
 class Ranker:
     """Ranks candidates without the log or the labels that it was fitted on."""
 
@@ -50,6 +51,24 @@ class Ranker:
         """Rank candidates that are open and checked already."""
         names = [candidate.name for candidate in candidates]
         return make_ranking(self.method, names, self.scorer.score(candidates), given)
+
+    def update(self, policy: Any, value: float, stderr: float = 0.0) -> Self:
+        """Take in the return that `policy` had in a real trial. Only `auto` can."""
+        if not isinstance(self.scorer, Learner):
+            raise InputError(
+                f"expected a ranker of the method auto, found {self.method}, which takes a new "
+                "label only by training again."
+            )
+        with reading("the new label", "a return and its standard error"):
+            value, stderr = float(value), float(stderr)
+        if not (np.isfinite([value, stderr]).all() and stderr >= 0):
+            raise InputError(
+                f"expected a finite return and a standard error from 0 up, found {value}, {stderr}."
+            )
+        if len(bound := bind(policy, self.spaces)) != 1:
+            raise InputError(f"{policy}: expected one policy for the label, found {len(bound)}.")
+        self.scorer = self.scorer.learn(bound[0], value, stderr)
+        return self
 
     def save(self, folder: str | Path) -> None:
         """Write `ranker.safetensors` into `folder`, and any training curves for TensorBoard."""
@@ -81,7 +100,7 @@ class Ranker:
         """What `sopr inspect` shows."""
         spaces = asdict(self.spaces)
         del spaces["source"]
-        options = {"seed": self.options.seed}
+        options = {"seed": self.options.seed, "gamma": self.options.gamma}
         return {
             "kind": "ranker",
             "method": self.method,

@@ -1,7 +1,8 @@
 """`Ranking`: one method's verdict on some candidates."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from sopr.method import Score, Scores
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_CLEAR = 0.8
+NEAR = 0.3
+"""A candidate with this chance of beating the first is in a near-tie with it."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class Entry:
     p_best: float | None = None
     flags: list[str] = field(default_factory=list)
     details: dict[str, float] = field(default_factory=dict)
+    near_tie: bool = False
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,24 +49,17 @@ class Ranking:
         return None if top.rank is None else self.given.get(top.policy, top.policy)
 
     @property
+    def try_next(self) -> str | None:
+        """The candidate whose real return would most improve the choice, if `auto` sees one."""
+        gains = {entry.policy: entry.details.get("trial_gain", 0) for entry in self.entries}
+        return max(gains, key=gains.__getitem__) if max(gains.values()) > 0 else None
+
+    @property
     def verdict(self) -> str:
         """The recommendation, in plain words."""
-        top, *others = self.entries
-        broken = sum(entry.rank is None for entry in others)
-        if top.rank is None:
-            return "This method cannot tell: every estimate broke down."
-        if not others:
-            return f"{top.policy} is the only candidate."
-        if others[0].rank == 1:
-            text = f"{top.policy} and {others[0].policy} tie for first"
-        elif top.p_best is None:
-            text = f"{top.policy} ranks first, but this method cannot say how surely"
-        elif top.p_best >= _CLEAR and not top.flags:
-            text = f"Deploy {top.policy}: its chance of being best is {min(top.p_best, 0.99):.0%}"
-        else:
-            text = f"{top.policy} ranks first, with a {top.p_best:.0%} chance of being best"
-        flagged = f" It is flagged: {', '.join(top.flags)}." if top.flags else ""
-        return f"{text}.{flagged}" + (f" {broken} could not be ranked." if broken else "")
+        from sopr.report.text import verdict
+
+        return verdict(self)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data: one of the `results` of `sopr rank --json`."""
@@ -71,8 +67,16 @@ class Ranking:
             "method": self.method,
             "ranking": [asdict(entry) for entry in self.entries],
             "gamma": self.gamma,
+            "verdict": self.verdict,
+            "try_next": self.try_next,
             "notes": list(self.notes),
         }
+
+    def to_csv(self, path: str | Path) -> None:
+        """Write one row for each candidate."""
+        from sopr.report.export import ranking_rows, write_csv
+
+        write_csv(Path(path), ranking_rows([self]))
 
     def plot(self) -> Figure:
         """A Matplotlib figure of the values and their intervals."""
@@ -95,7 +99,7 @@ class Ranking:
         return ranking_text(self)
 
     def _repr_html_(self) -> str:
-        from sopr.report.page import ranking_fragment
+        from sopr.report.decision import ranking_fragment
 
         return ranking_fragment(self)
 
@@ -109,6 +113,16 @@ def chances_of_best(scores: Sequence[Score]) -> list[float | None]:
     return list((wins / wins.sum(axis=0)).mean(axis=1).tolist())
 
 
+def make_entry(name: str, score: Score) -> Entry:
+    """A candidate's row, before it is compared with others."""
+    details = {key: float(value) for key, value in score.details.items() if np.isfinite(value)}
+    entry = Entry(name, flags=list(score.flags), details=details)
+    if "broke-down" in score.flags:
+        return entry
+    low, high = score.interval or (None, None)
+    return replace(entry, score=score.score, value=score.value, low=low, high=high)
+
+
 def make_ranking(
     method: str, names: Sequence[str], scores: Scores, given: Mapping[str, Any]
 ) -> Ranking:
@@ -119,26 +133,19 @@ def make_ranking(
     chances = chances_of_best([score for _, score in sound])
     first_place: dict[float, int] = {}
     entries = [
-        Entry(
-            name,
-            first_place.setdefault(score.score, place),
-            score.score,
-            score.value,
-            score.interval[0] if score.interval else None,
-            score.interval[1] if score.interval else None,
-            chance,
-            list(score.flags),
-            _details(score),
+        replace(
+            make_entry(name, score),
+            rank=first_place.setdefault(score.score, place),
+            p_best=chance,
+            near_tie=place > 1 and _is_near(score, sound[0][1]),
         )
         for place, ((name, score), chance) in enumerate(zip(sound, chances, strict=True), 1)
     ]
-    entries += [
-        Entry(name, flags=list(score.flags), details=_details(score))
-        for name, score in pairs
-        if "broke-down" in score.flags
-    ]
+    entries += [make_entry(name, score) for name, score in pairs if "broke-down" in score.flags]
     return Ranking(method, entries, tuple(scores.notes), scores.gamma, given)
 
 
-def _details(score: Score) -> dict[str, float]:
-    return {name: float(value) for name, value in score.details.items() if np.isfinite(value)}
+def _is_near(score: Score, first: Score) -> bool:
+    if score.draws is None or first.draws is None:
+        return score.score == first.score
+    return bool((score.draws >= first.draws).mean() >= NEAR)

@@ -44,6 +44,12 @@ class Forecast:
         return float(low), float(high)
 
 
+def spread_forecast(centre: float, labels: np.ndarray) -> Forecast:
+    """One more label, if all that is known is how the others are spread around `centre`."""
+    variance = ((labels - centre) ** 2).sum() / (len(labels) - 1) * (1 + 1 / len(labels))
+    return Forecast(centre, float(np.sqrt(variance)), len(labels) - 1)
+
+
 def forecast(
     score: float, held_out: Float[np.ndarray, "2 held"], labels: np.ndarray, familiar: bool
 ) -> Forecast:
@@ -55,18 +61,13 @@ def forecast(
     labels' own spread around its value.
     """
     x, y = held_out
-
-    def spread(centre: float) -> float:
-        return float(
-            np.sqrt(((labels - centre) ** 2).sum() / (len(labels) - 1) * (1 + 1 / len(labels)))
-        )
-
     squares = float(((x - x.mean()) ** 2).sum())
     if len(x) < MIN_HELD_OUT or not squares:
-        return Forecast(score, spread(score), len(labels) - 1)
+        return spread_forecast(score, labels)
     slope = float(np.clip((x - x.mean()) @ y / squares, 0, 1))
     residuals = y - y.mean() - slope * (x - x.mean())
     leverage = 1 / len(x) + (score - x.mean()) ** 2 / squares
     scale = float(np.sqrt(residuals @ residuals / (len(x) - 2) * (1 + leverage)))
     centre = float(y.mean() + slope * (score - x.mean()))
-    return Forecast(centre, scale if familiar else max(scale, spread(centre)), len(x) - 2)
+    least = 0 if familiar else spread_forecast(centre, labels).scale
+    return Forecast(centre, max(scale, least), len(x) - 2)

@@ -80,6 +80,6 @@ def fit(problem: Problem, attend: bool) -> SoprScorer:
 
 
 SOPR_T, SOPR_MLP = (
-    Method(partial(fit, attend=a), partial(restore, attend=a), {"sopr": SoprSettings}, True)
+    Method(partial(fit, attend=a), partial(restore, attend=a), {"sopr": SoprSettings}, "needed")
     for a in (True, False)
 )

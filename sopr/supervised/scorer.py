@@ -1,13 +1,14 @@
 """A trained SOPR model: scoring candidates, and its stored form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
+from sopr.arrays import named, prefixed, under
 from sopr.errors import InputError
 from sopr.method import Options, Score, Scores, flagged
 from sopr.policies.bound import BoundPolicy
@@ -90,6 +91,11 @@ class SoprScorer:
         return Scores(each, self.notes)
 
     @property
+    def held_out(self) -> np.ndarray:
+        """The scores and the labels of the policies that a member was not fitted on."""
+        return self.evidence.held_out
+
+    @property
     def notes(self) -> Sequence[str]:
         """How far the labels support the ranker."""
         labels, (scores, held) = self.evidence.labels, self.evidence.held_out
@@ -134,11 +140,7 @@ class SoprScorer:
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Its settings and arrays."""
-        arrays = {
-            f"{part}.{each.name}": getattr(getattr(self, part), each.name)
-            for part in ("pool", "evidence")
-            for each in fields(getattr(self, part))
-        }
+        arrays = prefixed({"pool": named(self.pool), "evidence": named(self.evidence)})
         for index, member in enumerate(self.members):
             mean, covariance = member.moments
             tensors = {"mean": mean, "covariance": covariance, **member.encoder.state_dict()}
@@ -157,14 +159,10 @@ def restore(
     data: Mapping[str, Any], arrays: Mapping[str, np.ndarray], options: Options, attend: bool
 ) -> SoprScorer:
     """The scorer whose `state` this is."""
-
-    def part(prefix: object) -> dict[str, np.ndarray]:
-        return {k.partition(".")[2]: v for k, v in arrays.items() if k.startswith(f"{prefix}.")}
-
     settings = parse(SoprSettings, data["settings"], "sopr")
     members = []
     for index in range(data["members"]):
-        stored = part(index)
+        stored = under(index, arrays)
         references, knots = stored.pop("references"), stored.pop("knots")
         tensors = {name: torch.tensor(a, device=options.torch_device) for name, a in stored.items()}
         moments = tensors.pop("mean"), tensors.pop("covariance")
@@ -173,5 +171,5 @@ def restore(
             encoder = Encoder(len(moments[0]), settings, attend)
         encoder.load_state_dict(tensors, assign=True)
         members.append(Member(encoder, moments, references, knots))
-    pool, evidence = Pool(**part("pool")), Evidence(**part("evidence"))
+    pool, evidence = Pool(**under("pool", arrays)), Evidence(**under("evidence", arrays))
     return SoprScorer(settings, data["are_returns"], members, pool, evidence)

@@ -10,9 +10,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 class SoprSettings:
     """The `[sopr]` table, for `sopr-t` and `sopr-mlp`."""
 
-    states: Annotated[int, Field(gt=0, le=2**18)] = 512
+    states: Annotated[int, Field(gt=0, le=2**18)] = 128
     """Logged states in a subset, drawn evenly from the clusters."""
-    clusters: Annotated[int, Field(gt=0, le=4096)] = 16
+    clusters: Annotated[int, Field(gt=0, le=4096)] = 8
     """The k of k-means."""
     pool: PositiveInt = 8192
     """Logged states that are clustered and acted on once, and that subsets are drawn from."""

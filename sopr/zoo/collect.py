@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -14,7 +16,7 @@ from threadpoolctl import threadpool_limits
 from sopr.errors import InputError, reading
 from sopr.files import atomic, check_output
 from sopr.method import Options
-from sopr.policies.bound import bind
+from sopr.policies.bound import BoundPolicy, bind
 from sopr.policies.labels import write_labels
 from sopr.policies.native import save_policy
 from sopr.policies.sb3 import rebuild
@@ -41,14 +43,21 @@ def collect(
     run = {"env": env, "seed": options.seed, "gamma": options.gamma, "horizon": options.horizon}
     _claim(out, run | {"collect": asdict(settings), "label": asdict(labelling)})
     if not labels.exists():
-        snapshots = _snapshots(simulator, out, work, settings, options)
-        returns = {path: work / f"{path.stem}.npy" for path in snapshots}
-        if waiting := [path for path in snapshots if not returns[path].exists()]:
-            results = label(simulator, bind(waiting, spaces), labelling, options)
-            for path, result in zip(waiting, results, strict=True):
-                with atomic(returns[path]) as scratch:
-                    np.save(scratch, result)
-        write_labels(labels, snapshots, map(np.load, returns.values()))
+        returns: dict[Path, Path] = {}
+        waiting: deque[Path] = deque()
+
+        def unlabelled() -> Iterator[BoundPolicy]:
+            for path in _snapshots(simulator, out, work, settings, options):
+                returns[path] = work / f"{path.stem}.npy"
+                if not returns[path].exists():
+                    waiting.append(path)
+                    yield from bind(path, spaces)
+
+        # Other cores label each snapshot while this one trains on.
+        for result in label(simulator, unlabelled(), labelling, options, settings.snapshots):
+            with atomic(returns[waiting.popleft()]) as scratch:
+                np.save(scratch, result)
+        write_labels(labels, list(returns), map(np.load, returns.values()))
     shutil.rmtree(work, ignore_errors=True)
     return labels
 
@@ -77,18 +86,22 @@ def _claim(out: Path, run: dict[str, object]) -> None:
 
 def _snapshots(
     simulator: Simulator, out: Path, work: Path, settings: CollectSettings, options: Options
-) -> list[Path]:
+) -> Iterator[Path]:
     model = make_sac(simulator, settings, options)
-    # Networks this small train no faster on more threads.
-    with threadpool_limits(1), progress("Training SAC", settings.steps) as advance:
-        actors = train_sac(model, settings, options.seed, work, advance)
     described = ("policy_class", "policy_kwargs", "observation_space", "action_space")
     data = json.loads(data_to_json({key: getattr(model, key) for key in described}))
-    paths = []
-    for index in np.linspace(0, len(actors) - 1, settings.snapshots).round().astype(int):
-        step = int(actors[index].stem)
-        policy = rebuild(data, {f"actor.{k}": v for k, v in load_file(actors[index]).items()})
-        paths.append(out / f"step_{step:07d}.safetensors")
-        origin = {"algorithm": "sac", "env": simulator.env, "step": step}
-        save_policy(replace(policy, origin=origin), paths[-1])
-    return paths
+    # Networks this small train no faster on more threads.
+    with threadpool_limits(1), progress("Training SAC", settings.steps) as advance:
+        actors: Iterable[Path] = train_sac(model, settings, options.seed, work, advance)
+        count = -(-settings.steps // settings.interval)
+        if settings.until is not None:  # only the run's end tells which are evenly spaced
+            count = len(actors := list(actors))
+        chosen = set(np.linspace(0, count - 1, settings.snapshots).round().tolist())
+        for actor in (actor for index, actor in enumerate(actors) if index in chosen):
+            step = int(actor.stem)
+            policy = rebuild(data, {f"actor.{k}": v for k, v in load_file(actor).items()})
+            origin = {"algorithm": "sac", "env": simulator.env, "step": step}
+            save_policy(
+                replace(policy, origin=origin), path := out / f"step_{step:07d}.safetensors"
+            )
+            yield path

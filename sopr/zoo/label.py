@@ -1,7 +1,8 @@
 """Labelling policies by Monte Carlo."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from operator import length_hint
 from typing import Any
 
 import gymnasium as gym
@@ -18,11 +19,18 @@ _BATCH = 20
 
 
 def label(
-    simulator: Simulator, policies: Sequence[BoundPolicy], settings: LabelSettings, options: Options
+    simulator: Simulator,
+    policies: Iterable[BoundPolicy],
+    settings: LabelSettings,
+    options: Options,
+    count: int = 0,
 ) -> Iterator[np.ndarray]:
-    """Each policy's episode returns as deployed. Every policy meets the same first states."""
+    """Each policy's episode returns as deployed. Every policy meets the same first states.
+
+    `count` is how many policies there will be, if they are still being made.
+    """
     job = partial(_returns, simulator=simulator, settings=settings, options=options)
-    return spread(job, policies, "Labelling")
+    return spread(job, policies, "Labelling", count or length_hint(policies))
 
 
 def _returns(

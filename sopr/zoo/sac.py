@@ -1,6 +1,6 @@
 """One resumable run of Stable-Baselines3's SAC that leaves snapshots of its actor behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -37,8 +37,8 @@ def make_sac(simulator: Simulator, settings: CollectSettings, options: Options) 
 
 def train_sac(
     model: SAC, settings: CollectSettings, seed: int, work: Path, advance: Callable[[int], None]
-) -> list[Path]:
-    """Train to the end, from the state in `work` if there is one; return the snapshots in order.
+) -> Iterator[Path]:
+    """Train to the end, from the state in `work` if there is one, and yield each actor as it comes.
 
     Training goes in stretches. Each starts from its own seed and fresh episodes, and ends by
     saving the state, so a killed and resumed run equals one that was never stopped. Learning starts
@@ -47,17 +47,17 @@ def train_sac(
     state = work / "state.pt"
     finished = _restore(model, state) if state.exists() else False
     advance(model.num_timesteps)
+    yield from (p for p in sorted(work.glob("*.safetensors")) if int(p.stem) <= model.num_timesteps)
     while not finished and model.num_timesteps < settings.steps:
         _start_stretch(model, seed)
         for _ in range(_SNAPSHOTS_PER_STRETCH):
             model.learn(settings.interval, reset_num_timesteps=False)
-            _snapshot(model, work)
+            yield _snapshot(model, work)
             advance(settings.interval)
             finished = _good_enough(model, settings)
             if finished or model.num_timesteps >= settings.steps:
                 break
         _save(model, state, finished)
-    return [p for p in sorted(work.glob("*.safetensors")) if int(p.stem) <= model.num_timesteps]
 
 
 def _good_enough(model: SAC, settings: CollectSettings) -> bool:
@@ -67,9 +67,10 @@ def _good_enough(model: SAC, settings: CollectSettings) -> bool:
     return len(recent) == 20 and bool(np.mean(recent) >= settings.until)
 
 
-def _snapshot(model: SAC, work: Path) -> None:
-    with atomic(work / f"{model.num_timesteps:09d}.safetensors") as scratch:
+def _snapshot(model: SAC, work: Path) -> Path:
+    with atomic(path := work / f"{model.num_timesteps:09d}.safetensors") as scratch:
         save_file(model.actor.state_dict(), scratch)
+    return path
 
 
 def _start_stretch(model: SAC, seed: int) -> None:

@@ -1,0 +1,1 @@
+"""Training the policies that the benchmark ranks."""

@@ -1,0 +1,69 @@
+"""Validation policies from other algorithms: `python -m benchmarks.policies.online ENV...`."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+from sb3_contrib import TQC
+from stable_baselines3 import PPO, TD3
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sopr.policies.load import load_policy
+from sopr.policies.native import save_policy
+from sopr.zoo.simulator import Simulator
+
+STEPS = {"ppo": 400_000, "td3": 100_000, "tqc": 60_000}
+SNAPSHOTS = 5
+
+
+def make(algorithm: str, env: str):
+    simulator, fused = Simulator(env), {"fused": True}
+    if algorithm == "ppo":
+        return PPO(
+            "MlpPolicy",
+            VecNormalize(make_vec_env(simulator, 16, seed=11)),
+            learning_rate=1e-3,
+            n_steps=256,
+            batch_size=512,
+            policy_kwargs={"log_std_init": -1, "optimizer_kwargs": fused},
+            seed=11,
+        )
+    envs = make_vec_env(simulator, 4)
+    common = {"learning_rate": 1e-3, "tau": 0.01, "batch_size": 128, "learning_starts": 2000}
+    common["n_steps"] = 1 if env.startswith("HalfCheetah") else 3
+    if algorithm == "td3":
+        zero = np.zeros(envs.action_space.shape)
+        noise = NormalActionNoise(zero, zero + 0.15)
+        network = {"net_arch": [128, 96], "optimizer_kwargs": fused}
+        return TD3("MlpPolicy", envs, action_noise=noise, policy_kwargs=network, seed=12, **common)
+    network = {"net_arch": [96, 96], "n_quantiles": 10, "optimizer_kwargs": fused}
+    return TQC(
+        "MlpPolicy", envs, top_quantiles_to_drop_per_net=1, policy_kwargs=network, seed=13, **common
+    )
+
+
+def train(algorithm: str, env: str) -> None:
+    steps = STEPS[algorithm] // (4 if env.startswith("Pendulum") else 1)
+    out = Path("checkpoints/validation", env)
+    paths = [out / f"{algorithm}_{index + 1}.safetensors" for index in range(SNAPSHOTS)]
+    if paths[-1].exists():
+        return
+    model = make(algorithm, env)
+    for path in paths:
+        model.learn(steps // SNAPSHOTS, reset_num_timesteps=False)
+        with tempfile.TemporaryDirectory() as folder:
+            model.save(Path(folder, "model.zip"))
+            if statistics := model.get_vec_normalize_env():
+                statistics.save(f"{folder}/model_vecnormalize.pkl")
+            save_policy(load_policy(Path(folder, "model.zip")), path)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for name in sys.argv[1:]:
+        for each in STEPS:
+            train(each, name)

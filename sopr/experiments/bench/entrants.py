@@ -1,0 +1,62 @@
+"""What competes in a benchmark: methods, controls, and either under other settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+from sopr.errors import InputError, unknown
+from sopr.experiments.bench.fingerprint import fingerprint
+from sopr.experiments.bench.settings import BenchSettings
+from sopr.files import digest
+from sopr.method import Method
+from sopr.selection.methods import METHODS, split_config
+from sopr.settings import Tables, merged, parse
+
+CONTROLS = {
+    name: f"sopr.experiments.bench.controls:{name.upper()}"
+    for name in ("random", "closeness", "kernel")
+} | {
+    f"no-{part}": f"sopr.experiments.bench.ablations:NO_{part.upper()}"
+    for part in ("labels", "support", "estimator")
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """A method under a name, with where its code is and the settings that it runs with."""
+
+    name: str
+    source: str
+    tables: Tables
+
+    @property
+    def method(self) -> Method:
+        """The method."""
+        method: Method = resolve_name(self.source)
+        return method
+
+    @property
+    def key(self) -> str:
+        """A key for its code, and for the settings that it reads."""
+        tables = self.method.tables.items()
+        settings = [parse(kind, self.tables.get(name, {}), name) for name, kind in tables]
+        return digest(self.source, fingerprint(self.source.partition(":")[0]), settings)
+
+
+def make_entrants(settings: BenchSettings, tables: Tables, config: Path) -> list[Entrant]:
+    """The config's methods, then its variants."""
+    known = METHODS | CONTROLS
+    changes: dict[str, dict[str, Any]] = {
+        name.strip().lower().replace("_", "-"): {} for name in settings.methods
+    }
+    entrants = []
+    for name, change in (changes | settings.variants).items():
+        method = str(change.get("method", name)).lower().replace("_", "-")
+        if method not in known:
+            raise unknown("method", method, known)
+        own = {key: value for key, value in change.items() if key != "method"}
+        if split_config(own)[1] != own:
+            raise InputError(f"{config}, variant {name}: expected tables, found other settings.")
+        entrants.append(Entrant(name.replace("_", "-"), known[method], merged(tables, own)))
+    return entrants

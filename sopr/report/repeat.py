@@ -1,0 +1,35 @@
+"""The end of every page: what it takes to get the same result again."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from sopr.report.page import Section, section
+from sopr.report.printable import printable
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def repeat_sections(
+    command: str, settings: Mapping[str, Any], inputs: Iterable[str | Path | None]
+) -> list[Section]:
+    """The command and versions, the settings, and a checksum of each input that is a file."""
+    versions = ", ".join(f"{name} {version(name)}" for name in ("sopr", "torch", "numpy"))
+    values = [printable(json.dumps(value, ensure_ascii=False)) for value in settings.values()]
+    files = [Path(name) for name in inputs if name is not None and Path(name).is_file()]
+    return [
+        section("To repeat this", notes=[command, versions]),
+        section(columns={"setting": list(map(printable, settings)), "value used": values}),
+        section(
+            columns={
+                "input": [printable(str(path)) for path in files],
+                "SHA-256 starts": [_sha256(path) for path in files],
+            }
+        ),
+    ]

@@ -1,0 +1,157 @@
+"""Where `auto`'s opinions come from: a learned simulator, or on a table the counted model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from sopr.estimators.bootstrap import make_bootstrap
+from sopr.estimators.counts import count, is_tabular, table_of
+from sopr.estimators.dynamics import restore_dynamics
+from sopr.estimators.returns import reward_range, span
+from sopr.estimators.rollouts import Simulation, simulation_of
+from sopr.estimators.tabular import Solution, backward_values
+from sopr.logs.log import Log
+from sopr.method import Options, Problem
+from sopr.policies.bound import BoundPolicy
+from sopr.selection.auto.opinions import Opinions
+
+type Estimate = tuple[float, float, float, np.ndarray]
+"""One policy's value, support, spread and errors."""
+
+_PROBES = 256
+_BLOCKS = 64
+
+
+class Source(Protocol):
+    """An estimator that says how far the log backs it."""
+
+    @property
+    def note(self) -> str:
+        """What it is."""
+
+    def estimates(self, policies: Sequence[BoundPolicy]) -> Iterator[Estimate]:
+        """One for each policy."""
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """What `restore_source` needs."""
+
+
+@dataclass(frozen=True, eq=False)
+class Simulated:
+    """Policies' episodes in the ensemble of `model`."""
+
+    simulation: Simulation
+
+    @property
+    def note(self) -> str:
+        """What it is."""
+        return (
+            f"The estimator is a learned simulator, over {self.simulation.horizon} steps at most."
+        )
+
+    def estimates(self, policies: Sequence[BoundPolicy]) -> Iterator[Estimate]:
+        """No learned simulator is exact, so support stops short of 1."""
+        for rollout in self.simulation(policies):
+            members = rollout.returns.mean(axis=1)
+            # Simulating more episodes than the log holds tells no more than those do.
+            size, logged = rollout.returns.size, len(self.simulation.dynamics.firsts)
+            errors = (rollout.returns - members[:, None]).ravel() / np.sqrt(
+                size * min(size, logged)
+            )
+            blocks = np.bincount(np.arange(len(errors)) % _BLOCKS, errors, _BLOCKS)
+            yield rollout.trusted, 0.99 * rollout.support, float(members.std(ddof=1)), blocks
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The ensemble, and the size of its runs."""
+        run = self.simulation
+        return {"episodes": run.episodes, "horizon": run.horizon}, run.dynamics.arrays()
+
+
+@dataclass(frozen=True, eq=False)
+class Counted:
+    """Policies' exact values in a tabular log's counted model."""
+
+    problem: Problem
+
+    @property
+    def note(self) -> str:
+        """What it is."""
+        return (
+            f"The estimator is fqe on the log's counts, over {self.problem.horizon} steps at most."
+        )
+
+    def estimates(self, policies: Sequence[BoundPolicy]) -> Iterator[Estimate]:
+        """Support falls with actions that the log never took, and with few episodes."""
+        problem, table = self.problem, table_of(self.problem)
+        counts, episodes = problem.shared("counts", lambda: count(table)), len(problem.log.starts)
+        blocks = make_bootstrap(episodes, problem.options.seed).blocks
+        for chunk in table.chunks(policies, problem.horizon):
+            wanted = table.probabilities(chunk)
+            solution = Solution(table, counts, wanted, problem.horizon, problem.options.gamma)
+            support = (1 - solution.unseen) ** 2 * episodes / (episodes + 1)
+            for index, value in enumerate(backward_values(solution)):
+                errors = np.bincount(blocks, solution.influence(index) / episodes)
+                yield value, support[index], 0.0, errors
+
+    def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """The log."""
+        return {}, self.problem.log.arrays()
+
+
+def make_source(problem: Problem) -> Source:
+    """The source that suits the log."""
+    return Counted(problem) if is_tabular(problem.log) else Simulated(simulation_of(problem))
+
+
+def restore_source(
+    data: Mapping[str, Any], arrays: Mapping[str, np.ndarray], options: Options
+) -> Source:
+    """The source whose `state` this is."""
+    if not data:
+        return Counted(Problem(Log.from_arrays(arrays, source="the ranker's log"), options))
+    dynamics = restore_dynamics(arrays, options.torch_device)
+    episodes, horizon = int(data["episodes"]), int(data["horizon"])
+    return Simulated(Simulation(dynamics, episodes, horizon, options.gamma, options.seed))
+
+
+@dataclass(frozen=True, eq=False)
+class Yardsticks:
+    """What is kept of the log to compare policies by.
+
+    Attributes:
+        observations: (probe, size) logged states.
+        deviation: (action,) what actions are divided by.
+        reach: () the size of a return on this task, going by the logged rewards.
+    """
+
+    observations: np.ndarray
+    deviation: np.ndarray
+    reach: np.ndarray
+
+
+def make_yardsticks(problem: Problem) -> Yardsticks:
+    """Sample the log."""
+    log, rng = problem.log, np.random.default_rng(problem.options.seed)
+    rows = rng.integers(len(log), size=_PROBES)
+    deviation = np.ones(1)
+    if not log.discrete:
+        deviation = log.actions[rng.integers(len(log), size=16 * _PROBES)].std(axis=0)
+        deviation = np.where(deviation > 1e-6, deviation, 1) * np.sqrt(len(deviation))
+    # Episodes that mostly pay 0 still show their scale in the rewards' deviation.
+    steps = span(problem.options.gamma, problem.horizon)
+    rate = np.sqrt(np.mean((log.returns() / log.lengths) ** 2) + log.rewards.var() / steps)
+    reach = steps * min(rate, np.ptp(reward_range(log)) or rate) or 1.0
+    return Yardsticks(log.observations[rows], deviation * np.sqrt(_PROBES), np.array([reach]))
+
+
+def opinions_of(
+    source: Source, yardsticks: Yardsticks, policies: Sequence[BoundPolicy]
+) -> Opinions:
+    """Estimate each policy's return, and note how it acts."""
+    actions = [
+        (p.deployed(yardsticks.observations) / yardsticks.deviation).ravel() for p in policies
+    ]
+    value, support, spread, errors = map(np.array, zip(*source.estimates(policies), strict=True))
+    return Opinions(value, support, spread, errors, np.array(actions, np.float32))

@@ -1,0 +1,14 @@
+"""The scorers that take one more label without training again."""
+
+from typing import Protocol, Self, runtime_checkable
+
+from sopr.method import Scorer
+from sopr.policies.bound import BoundPolicy
+
+
+@runtime_checkable
+class Learner(Scorer, Protocol):
+    """Its scores' details hold a `trial_gain`: what a real trial of the candidate is worth."""
+
+    def learn(self, policy: BoundPolicy, value: float, stderr: float) -> Self:
+        """This scorer with one more label."""

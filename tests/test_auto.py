@@ -131,7 +131,8 @@ def test_three_ranks_and_no_labels(job):
     assert all(e.value is e.low is None and e.p_best is not None for e in ranked)
     sopr.train(job / "log.hdf5", **small).save("ranker")
     alone = sopr.load("ranker").rank(job / "new")
-    assert all(e.low < linear_value(g) < e.high for e, g in zip(alone, GAINS, strict=True))
+    assert [e.value for e in alone] == pytest.approx(list(map(linear_value, GAINS)), rel=0.25)
+    assert "no labels to check" in " ".join(alone.notes)
 
 
 @pytest.mark.parametrize(

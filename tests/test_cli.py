@@ -64,6 +64,14 @@ def test_the_example_reports_its_held_out_snapshots_and_keeps_an_earlier_ranker(
     assert "held-out Hopper-v5 snapshots" in Path("report.html").read_text()
 
 
+def test_a_config_names_the_method_unless_a_flag_does(cli, tabular):
+    Path("c.toml").write_text('method = "WIS"')
+    for flag, name in (([], "wis"), (["--method", "dr"], "dr")):
+        assert cli.json(*tabular, "--config", "c.toml", *flag, "a")["results"][0]["method"] == name
+        assert cli.json("train", *tabular[1:], "--config", "c.toml", *flag)["method"] == name
+    assert sopr.train("log.hdf5", config="c.toml").method == "wis"
+
+
 def test_several_methods_and_a_table_that_tells_same_names_apart(cli, tabular):
     results = cli.json(*tabular, "--method", "FQE", "--method", "wis", "./b/p.npy", "a")["results"]
     assert [r["method"] for r in results] == ["fqe", "wis"]

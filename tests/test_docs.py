@@ -25,7 +25,8 @@ INTRODUCTION = """# Settings
 
 Give settings in a TOML file with `--config`, or one by one as `--set fqe.steps=2000`. A flag
 overrides `--set`, which overrides the file. In Python they are keywords: `seed=1`,
-`fqe={"steps": 2000}` or `config="file.toml"`.
+`fqe={"steps": 2000}` or `config="file.toml"`. A top-level `method` in the file is the method of
+`train` and `rank` when none is named.
 """
 
 

@@ -16,6 +16,7 @@ app = App(
     name="sopr",
     help="Choose which policy to deploy from logged data, without running it.",
     default_parameter=Parameter(negative=()),
+    help_format="plaintext",  # Markdown takes as long to import as all the rest
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )

@@ -12,7 +12,7 @@ from sopr.files import atomic, check_file, check_output
 def inspect(file: str, /, *, json: Json = False, flags: Flags = Flags()) -> None:
     """Show what a log, a policy, a folder of policies, labels or a ranker holds.
 
-    Example: `sopr inspect hopper.hdf5`
+    Example: sopr inspect hopper.hdf5
 
     Parameters
     ----------
@@ -30,8 +30,7 @@ def inspect(file: str, /, *, json: Json = False, flags: Flags = Flags()) -> None
 
 def _facts(file: str, settings: dict[str, Any]) -> dict[str, Any]:
     from sopr.logs.read import READERS, is_dataset_name, is_minari, read_log
-    from sopr.method import Options
-    from sopr.settings import parse
+    from sopr.selection.methods import split_config
 
     path = Path(file)
     if path.suffix.lower() in READERS or is_dataset_name(file) or is_minari(path):
@@ -42,7 +41,7 @@ def _facts(file: str, settings: dict[str, Any]) -> dict[str, Any]:
             values = labels.values if labels.are_returns else -labels.values
             by_name = dict(zip(map(str, policies), values.tolist(), strict=True))
             return {"kind": "labels", "returns" if labels.are_returns else "ranks": by_name}
-        options = parse(Options, {k: v for k, v in settings.items() if not isinstance(v, dict)})
+        options, _ = split_config(settings)
         log = read_log(file, **settings.get("log", {}))
         return log.truncated(options.horizon or len(log)).facts(options.gamma)
 
@@ -61,7 +60,7 @@ def _facts(file: str, settings: dict[str, Any]) -> dict[str, Any]:
 def act(policy: str, /, *, observations: Path, out: Path, json: Json = False) -> None:
     """Write a policy's deterministic actions, exactly as the methods see them.
 
-    Example: `sopr act model.zip --observations X.npy --out A.npy`
+    Example: sopr act model.zip --observations X.npy --out A.npy
 
     Parameters
     ----------

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from sopr.cli.flags import Flags, Output, show
+from sopr.cli.flags import Flags, Output, chosen, show
 from sopr.errors import InputError
 from sopr.files import check_output
 
@@ -18,14 +18,14 @@ def train(
     *,
     data: str | None = None,
     labels: Path | None = None,
-    method: str = "auto",
+    method: str | None = None,
     out: Path | None = None,
     flags: Flags = Flags(),
     output: Output = Output(),
 ) -> None:
     """Train a ranker. With no log, run the built-in Hopper example.
 
-    Example: `sopr train --data log.hdf5 --labels labels.csv --out ranker`
+    Example: sopr train --data log.hdf5 --labels labels.csv --out ranker
 
     Parameters
     ----------
@@ -34,7 +34,7 @@ def train(
     labels
         A CSV with the columns policy, and return or rank.
     method
-        auto, sopr-t, sopr-mlp, or an estimator.
+        auto (the default), sopr-t, sopr-mlp, or an estimator.
     out
         The ranker's folder (default: the first free one of ranker, ranker-2, ...).
     """
@@ -43,17 +43,17 @@ def train(
     names = (Path("ranker" if n == 1 else f"ranker-{n}") for n in count(1))
     out = out or next(name for name in names if not name.exists())
     output.check([data, labels, flags.config])
-    settings = flags.settings()
+    settings = flags.settings() | chosen(method=method)
 
     from sopr.policies.load import RANKER_FILE
     from sopr.selection import api
 
     check_output(out / RANKER_FILE)
     if data is None:
-        _example(method, out, settings, output)
+        _example(out, settings, output)
         return
-    ranker = api.train(data, labels=labels, method=method, **settings)
-    _save(ranker, out, output, [data, labels, flags.config])
+    ranker = api.train(data, labels=labels, **settings)
+    _save(ranker, out, output, settings, [data, labels, flags.config])
 
 
 def update(
@@ -68,7 +68,7 @@ def update(
 ) -> None:
     """Give a saved ranker the return that a policy had in a real trial.
 
-    Example: `sopr update --ranker ranker new/b.zip --return 2140 --stderr 35`
+    Example: sopr update --ranker ranker new/b.zip --return 2140 --stderr 35
 
     Parameters
     ----------
@@ -88,10 +88,16 @@ def update(
     from sopr.selection.ranker import load
 
     folder = ranker.parent if ranker.is_file() else ranker
-    _save(load(ranker).update(policy, value, stderr), out or folder, output, [policy])
+    _save(load(ranker).update(policy, value, stderr), out or folder, output, {}, [policy])
 
 
-def _save(ranker: Ranker, out: Path, output: Output, inputs: list[str | Path | None]) -> None:
+def _save(
+    ranker: Ranker,
+    out: Path,
+    output: Output,
+    settings: dict[str, Any],
+    inputs: list[str | Path | None],
+) -> None:
     from sopr.report.decision import held_out_sections
     from sopr.report.page import section
     from sopr.report.printable import printable
@@ -100,14 +106,16 @@ def _save(ranker: Ranker, out: Path, output: Output, inputs: list[str | Path | N
     ranker.save(out)
     facts, notes = {"ranker": str(out), **ranker.facts()}, list(ranker.scorer.notes)
     first = section(lead=f"The {ranker.method} ranker is in {out}.", notes=notes)
-    output.page("A trained ranker", lambda: [first, *held_out_sections([ranker])], facts, inputs)
+    output.page(
+        "A trained ranker", lambda: [first, *held_out_sections([ranker])], settings | facts, inputs
+    )
     output.table({"predicted": p, "label": y} for p, y in ranker.scorer.held_out.T.tolist())
     brief = {name: fact for name, fact in facts.items() if not isinstance(fact, dict)}
     text = [facts_text(brief), "", *notes, f"The ranker is in {printable(str(out))}."]
     show(output.json, facts | {"notes": notes}, "\n".join(text))
 
 
-def _example(method: str, out: Path, settings: dict[str, Any], output: Output) -> None:
+def _example(out: Path, settings: dict[str, Any], output: Output) -> None:
     import numpy as np
 
     from sopr.experiments import held_out
@@ -120,16 +128,13 @@ def _example(method: str, out: Path, settings: dict[str, Any], output: Output) -
     from sopr.report.terminal import ranking_text
     from sopr.report.text import number
     from sopr.selection import api
-    from sopr.selection.methods import method_name, split_config
+    from sopr.selection.methods import split_config
 
-    method_name(method)
     options, _ = split_config(settings)
     labelled, test = held_out.split_zoo(held_out.EXAMPLE_ENV)
     log = recorded_log(held_out.EXAMPLE_ENV, labelled.paths, held_out.LOG_STEPS, options.seed)
     known = labelled.labels
-    ranker = api.train(
-        log, labelled.paths, known.values, stderr=known.stderr, method=method, **settings
-    )
+    ranker = api.train(log, labelled.paths, known.values, stderr=known.stderr, **settings)
     ranker.save(out)
     names = [path.name for path in test.paths]
     ranking = ranker.rank(dict(zip(names, test.paths, strict=True)))
@@ -143,7 +148,7 @@ def _example(method: str, out: Path, settings: dict[str, Any], output: Output) -
     output.page(
         "The Hopper example",
         lambda: [*decision_sections([ranking], [ranker], extra), section("The truth", summary)],
-        ranker.facts(),
+        settings | ranker.facts(),
     )
     output.table(row | {"true": truths[row["policy"]]} for row in ranking_rows([ranking]))
     show(
@@ -164,7 +169,9 @@ def rank(
 ) -> None:
     """Rank candidates, with a saved ranker or from a log.
 
-    Examples: `sopr rank --ranker ranker new/` or `sopr rank --data log.csv --method fqe new/`
+    Example: sopr rank --ranker ranker new/
+
+    Or: sopr rank --data log.csv --labels labels.csv --report page.html new/
 
     Parameters
     ----------
@@ -196,9 +203,7 @@ def rank(
 
     if ranker is None:
         assert data is not None
-        results = api.fit_and_rank(
-            data, candidates, method or ["auto"], settings | {"labels": labels}
-        )
+        results = api.fit_and_rank(data, candidates, method or [], settings | {"labels": labels})
     else:
         saved = load(ranker, settings.pop("device", "auto"))
         settings.pop("seed", None)
@@ -212,7 +217,7 @@ def rank(
     output.page(
         "Which policy to deploy",
         lambda: decision_sections(rankings, rankers),
-        {each.method: each.facts() for each in rankers} if output.report else {},
+        settings | {each.method: each.facts() for each in rankers},
         [stored, data, labels, flags.config, *(entry.policy for entry in rankings[0])],
     )
     output.table(ranking_rows(rankings))

@@ -20,7 +20,7 @@ def collect(
 ) -> None:
     """Train SAC, and keep a zoo of labelled snapshots. Run it again to resume.
 
-    Example: `sopr collect --env Pendulum-v1 --steps 40000 --snapshots 20 --out zoo`
+    Example: sopr collect --env Pendulum-v1 --steps 40000 --snapshots 20 --out zoo
 
     Parameters
     ----------
@@ -66,7 +66,7 @@ def label(
 ) -> None:
     """Measure policies' returns in a simulator, and write them as labels.
 
-    Example: `sopr label --env Hopper-v5 --out labels.csv policies/`
+    Example: sopr label --env Hopper-v5 --out labels.csv policies/
 
     Parameters
     ----------
@@ -121,7 +121,7 @@ def record(
 ) -> None:
     """Record a log in D4RL's layout. Policies sample their actions where they can.
 
-    Example: `sopr record --env Hopper-v5 --steps 100000 --out log.hdf5 policies/`
+    Example: sopr record --env Hopper-v5 --steps 100000 --out log.hdf5 policies/
 
     Parameters
     ----------

@@ -19,7 +19,7 @@ def bench(
 ) -> None:
     """Compare methods on policies whose true returns are known. Run it again to resume.
 
-    Example: `sopr bench configs/quick.toml --out runs/quick`
+    Example: sopr bench configs/quick.toml --out runs/quick
 
     Parameters
     ----------
@@ -67,7 +67,7 @@ def study(
 ) -> None:
     """Measure the estimators' errors on tabular tasks with exact values.
 
-    Example: `sopr study configs/study`
+    Example: sopr study configs/study
 
     Parameters
     ----------

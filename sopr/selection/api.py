@@ -21,7 +21,7 @@ def train(
     policies: Any = None,
     returns: Any = None,
     *,
-    method: str = AUTO,
+    method: str | None = None,
     **settings: Any,
 ) -> Ranker:
     """Fit a ranker on a log and on policies whose `returns` are known.
@@ -30,40 +30,45 @@ def train(
         log: a `Log`, or anything that `read_log` takes.
         policies: paths, functions, modules or models: a list, or a mapping from names.
         returns: one for each policy, in order or by name. Higher is better.
-        method: `auto`, `sopr-t`, `sopr-mlp` or an estimator.
+        method: `auto`, `sopr-t`, `sopr-mlp` or an estimator. Unset: the config's, or `auto`.
         settings: `ranks=` in place of returns (1 is best), or `labels=` a CSV in place of both;
             `stderr=` the returns' standard errors;
             `seed`, `gamma`, `horizon`, `device`; `config=` a TOML file; and any of its tables,
             such as `sopr={"steps": 400}`.
     """
-    return fit(method_name(method), pose(log, policies=policies, returns=returns, **settings))
+    name = _default_method(settings) if method is None else method_name(method)
+    return fit(name, pose(log, policies=policies, returns=returns, **settings))
 
 
 @overload
-def rank(log: LogLike, candidates: Any, method: str = AUTO, **settings: Any) -> Ranking: ...
+def rank(log: LogLike, candidates: Any, method: str | None = None, **settings: Any) -> Ranking: ...
 @overload
 def rank(
     log: LogLike, candidates: Any, method: list[str] | tuple[str, ...], **settings: Any
 ) -> list[Ranking]: ...
 def rank(
-    log: LogLike, candidates: Any, method: str | Sequence[str] = AUTO, **settings: Any
+    log: LogLike, candidates: Any, method: str | Sequence[str] | None = None, **settings: Any
 ) -> Ranking | list[Ranking]:
     """Rank candidates from a log. A list of methods shares their work, and gives a list.
 
     `settings` are those of `train`, with `policies=` and `returns=` among them.
     """
-    results = fit_and_rank(
-        log, candidates, [method] if isinstance(method, str) else method, settings
-    )
-    rankings = [ranking for _, ranking in results]
-    return rankings[0] if isinstance(method, str) else rankings
+    methods = [method] if isinstance(method, str) else method or []
+    rankings = [ranking for _, ranking in fit_and_rank(log, candidates, methods, settings)]
+    return rankings[0] if isinstance(method, str | None) else rankings
+
+
+def _default_method(settings: Mapping[str, Any]) -> str:
+    config = settings.get("config")
+    stored = merged(read_config(None if config is None else Path(config)), settings)
+    return method_name(str(stored.get("method", AUTO)))
 
 
 def fit_and_rank(
     log: LogLike, candidates: Any, methods: Sequence[str], settings: Mapping[str, Any]
 ) -> list[tuple[Ranker, Ranking]]:
     """Each method's ranker and ranking. All input is checked before any is fitted."""
-    names = list(dict.fromkeys(map(method_name, methods)))
+    names = list(dict.fromkeys(map(method_name, methods))) or [_default_method(settings)]
     named, given = as_given(candidates)
     problem = pose(log, **settings)
     bound = bind(named, problem.log.spaces)

@@ -57,6 +57,7 @@ def split_config(
         if kind is None:
             raise unknown("settings table", name, [*dict(method_tables()), *others])
         parse(kind, values, name)
-    options = parse(Options, {key: value for key, value in config.items() if key not in tables})
+    method_name(str(config.get("method", AUTO)))
+    options = parse(Options, {k: v for k, v in config.items() if k not in (*tables, "method")})
     _ = options.torch_device
     return options, tables

@@ -15,7 +15,7 @@ type Moments = tuple[Tensor, Tensor]
 
 type Tokens = Float[Tensor, "policy cluster token width"]
 
-_TALL = 1024
+_TALL, _CACHED = 1024, 2048
 
 
 class Dropout:
@@ -131,8 +131,12 @@ class Encoder(nn.Module):
         weight = self.lift.weight
         variance = (weight @ covariance * weight).sum(dim=1)
         weight = weight * (self.scale * (variance + 1e-5).rsqrt())[:, None]
-        lifted = functional.linear(pairs, weight, self.shift - weight @ mean).relu()
-        clusters = self.low(lifted, drop)
+        bias = self.shift - weight @ mean
+        # With no gradients to keep, a few clusters at a time stay in the processor's cache.
+        whole = torch.is_grad_enabled() or pairs.is_cuda
+        parts = [pairs] if whole else pairs.split(max(1, _CACHED // pairs[:, 0, :, 0].numel()), 1)
+        lifted = (functional.linear(part, weight, bias).relu() for part in parts)
+        clusters = torch.cat([self.low(each, drop) for each in lifted], dim=1)
         scores: Tensor = self.head(self.high(clusters[:, None], drop)).flatten()
         return scores
 

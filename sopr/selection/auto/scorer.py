@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
-from scipy.stats import rankdata
 
 from sopr.arrays import named, prefixed, under
+from sopr.errors import InputError
 from sopr.estimators.doubly_robust import WDR
 from sopr.estimators.learn_dynamics import Curve, ModelSettings, dynamics_of
 from sopr.method import LEVEL, Method, Options, Problem, Score, Scores, flagged
@@ -29,6 +29,7 @@ from sopr.selection.auto.sources import (
 )
 from sopr.settings import parse
 
+MAX_LABELS = 2000
 _READINGS = {
     "trusted": "",
     "doubted": "The labels stray from the estimator where the log backs it, so it counts less.",
@@ -155,12 +156,17 @@ def _as_returns(ranks: np.ndarray, known: Opinions, reach: float) -> np.ndarray:
     places = np.linspace(-1, 1, len(ranks))
     # The slope keeps the order strict where the estimator cannot tell the policies apart.
     values = np.sort(known.value) + places * max(0.1 * known.value.std(), 1e-3 * reach)
-    returns = np.interp(rankdata(ranks) - 1, np.arange(len(ranks)), values)
+    ties = ranks[:, None] == np.sort(ranks)
+    returns = ties @ values / ties.sum(axis=1)
     return np.array([returns, np.full(len(ranks), 0.1 * np.ptp(values) / len(ranks))])
 
 
 def fit(problem: Problem) -> AutoScorer:
     """Fit the estimator, and ask it about the labelled policies."""
+    if len(problem.policies) > MAX_LABELS:
+        raise InputError(
+            f"expected at most {MAX_LABELS:,} labels for auto, found {len(problem.policies):,}."
+        )
     source, yardsticks = make_source(problem), make_yardsticks(problem)
     known, labels, given = None, np.empty((2, 0)), problem.labels
     if given is not None:

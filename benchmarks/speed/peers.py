@@ -1,17 +1,20 @@
-"""python -m benchmarks.peers --scope-rl PYTHON --d3rlpy PYTHON"""
+"""Importance sampling beside SCOPE-RL, and FQE beside d3rlpy, each in its own environment."""
 
 import json
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
-import cyclopts
 import numpy as np
 
 import sopr
-from benchmarks.measure import fastest
+from benchmarks.speed.inputs import HUMANOID, PENDULUM, make_log, make_policies
+from benchmarks.speed.measure import fastest
 from sopr.envs.tasks import mixing
 from sopr.estimators import weights
+from sopr.estimators.fqe import fitted_q
+from sopr.policies.bound import bind
 from tests.tasks import gain_network, linear_log, linear_value
 
 FAMILY = ["is", "wis", "pdis", "wpdis"]
@@ -79,13 +82,29 @@ def fqe(python, gamma=0.9, horizon=100):
             print(f"d3rlpy, {name}: {error:.3f} in {taken:.0f} s, {taken / seconds:.1f}x our time")
 
 
-def main(*, scope_rl: Path | None = None, d3rlpy: Path | None = None):
+def fqe_steps(python, sizes, count=10, steps=100):
+    """The time for a gradient step of each candidate, with the same network and batch."""
+    log, policies = make_log(100_000, sizes), make_policies(count, sizes)
+    ranker = sopr.train(log, method="fqe")
+
+    def ours(steps):
+        problem = replace(ranker.scorer.problem, tables={"fqe": {"steps": steps}}, work={})
+        return fastest(lambda: fitted_q(problem, bind(policies, log.spaces)), 1)
+
+    ours(1)
+    seconds = (ours(3 * steps) - ours(1)) / (3 * steps) / count
+    settings = {"settings": {"batch_size": 256}, "steps": 2 * steps, "every": steps}
+    arrays = log.arrays() | {"firsts": log.observations[:8], "gains": [0.5], "gamma": 0.99}
+    [[first, second]] = peer(python, "run_d3rlpy.py", arrays, json.dumps(settings))["seconds"]
+    ratio = (second - first) / steps / seconds
+    print(f"FQE step, {sizes}: {1e3 * seconds:.2f} ms, {ratio:.1f}x d3rlpy")
+
+
+def main(scope_rl, d3rlpy):
     if scope_rl:
         for episodes, horizon in ((1000, 10), (10_000, 100)):
             importance(scope_rl.absolute(), episodes, horizon)
     if d3rlpy:
+        for sizes in (PENDULUM, HUMANOID):
+            fqe_steps(d3rlpy.absolute(), sizes)
         fqe(d3rlpy.absolute())
-
-
-if __name__ == "__main__":
-    cyclopts.run(main)

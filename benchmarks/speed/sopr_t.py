@@ -1,36 +1,40 @@
 """SOPR-T beside the plain baseline: a paper-size step, scoring, and default training."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import torch
 
 import sopr
 from benchmarks.baseline import PlainSopr, plain_scores, plain_step
-from benchmarks.measure import apart, fastest
-from sopr.experiments import held_out
+from benchmarks.speed.measure import apart, fastest, peak_gflops
+from sopr.experiments.held_out import LOG_STEPS, split_zoo
+from sopr.experiments.recipes import recorded_log
 from sopr.policies.bound import bind
 from sopr.settings import parse, read_config
 from sopr.supervised import fit
 from sopr.supervised.settings import SoprSettings
 
-PAPER = held_out.zoo_folder("Hopper-v5").parents[1] / "configs/paper.toml"
+PAPER = Path(__file__).parents[2] / "configs/paper.toml"
 SUBSETS = 4
+FORWARD_GFLOP = 3.05
+"""For one policy on one paper-size subset. A backward pass takes twice that."""
 
 
 def inputs():
-    split = held_out.split_zoo("Hopper-v5")
-    return split, held_out.recorded_log(split.env, split.labelled, held_out.LOG_STEPS, 0)
+    zoo, test = split_zoo("Hopper-v5")
+    return zoo, test, sopr.read_log(recorded_log("Hopper-v5", zoo.paths, LOG_STEPS))
 
 
 def plain():
-    split, log = inputs()
+    zoo, test, log = inputs()
     settings, rng = parse(SoprSettings, read_config(PAPER)["sopr"]), np.random.default_rng(0)
     model = PlainSopr(log.spaces.observation_size + log.spaces.action_size, settings)
     optimiser = torch.optim.Adam(model.parameters(), settings.learning_rate)
-    policies, returns = bind(split.labelled[:30], log.spaces), torch.tensor(split.returns[:30])
-    step = fastest(lambda: plain_step(model, optimiser, log, policies, returns, settings, rng), 2)
-    candidates = bind(split.test, log.spaces)
+    policies, returns = bind(zoo.paths[:30], log.spaces), torch.tensor(zoo.labels.values[:30])
+    step = fastest(lambda: plain_step(model, optimiser, log, policies, returns, settings, rng), 1)
+    candidates = bind(test.paths, log.spaces)
     with torch.no_grad():
         subset = fastest(lambda: plain_scores(model.eval(), log, candidates, settings, rng))
     return step, subset * SUBSETS
@@ -38,32 +42,26 @@ def plain():
 
 def tuned():
     """Steps are timed as `sopr.train` takes them, by the calls that advance its progress bar."""
-    split, log = inputs()
+    zoo, test, log = inputs()
     ticks, train_encoder = [], fit.train_encoder
     fit.train_encoder = lambda *a: train_encoder(
         *a[:-1], lambda _: ticks.append(time.perf_counter())
     )
     short = {"steps": 5, "subsets": SUBSETS}
-    ranker = sopr.train(log, split.labelled, split.returns, config=PAPER, sopr=short)
-    return np.diff(ticks).min(), fastest(lambda: ranker.rank(split.test))
-
-
-def default():
-    split, log = inputs()
-    return fastest(lambda: sopr.train(log, split.labelled, split.returns), 1)
+    ranker = sopr.train(
+        log, zoo.paths, zoo.labels.values, method="sopr-t", config=PAPER, sopr=short
+    )
+    return np.diff(ticks).min(), fastest(lambda: ranker.rank(test.paths))
 
 
 def main():
     inputs()
     (slow_step, slow_scoring), slow_memory = apart(plain)
     (step, scoring), memory = apart(tuned)
-    training, training_memory = apart(default)
+    peak = peak_gflops()
+    print(f"the machine's peak: {peak:.0f} GFLOPS")
     print(f"step: {slow_step:.1f} s in {slow_memory:.1f} GB plainly")
-    print(f"step: {step:.2f} s in {memory:.2f} GB, {slow_step / step:.1f}x")
-    print(f"scoring 10 on {SUBSETS} subsets: {scoring:.2f} s, {slow_scoring / scoring:.1f}x")
-    share = 200 * slow_step / training
-    print(f"default training: {training:.0f} s in {training_memory:.2f} GB, 1/{share:.0f}")
-
-
-if __name__ == "__main__":
-    main()
+    share = 30 * 3 * FORWARD_GFLOP / step / peak
+    print(f"step: {step:.2f} s in {memory:.2f} GB, {slow_step / step:.1f}x, {share:.0%} of peak")
+    share = 10 * SUBSETS * FORWARD_GFLOP / scoring / peak
+    print(f"scoring 10: {scoring:.2f} s, {slow_scoring / scoring:.1f}x, {share:.0%} of peak")

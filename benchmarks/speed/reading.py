@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import sopr
-from benchmarks.measure import apart, fastest, gigabytes
+from benchmarks.speed.measure import apart, fastest, gigabytes
 from sopr.logs import table  # noqa: F401 - loaded before memory is measured
 
 SUFFIXES = ("hdf5", "gzip.hdf5", "npz", "parquet", "csv")
@@ -71,7 +71,3 @@ def main():
             path = folder / f"log.{suffix}"
             print(f"{path.name}: ten million steps in {apart(growth, path)[0]:.2f}x their arrays")
             path.unlink()
-
-
-if __name__ == "__main__":
-    main()

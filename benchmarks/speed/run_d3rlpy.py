@@ -15,12 +15,12 @@ def main():
         *(data[key] for key in ("observations", "actions", "rewards", "terminals", "timeouts"))
     )
     firsts, config = data["firsts"], json.loads(sys.argv[2])
-    values, seconds = [], []
+    values, seconds, size = [], [], data["actions"].shape[1]
     for gain in data["gains"].tolist():
         d3rlpy.seed(0)
         policy = d3rlpy.algos.BCConfig().create()
         policy.build_with_dataset(dataset)
-        policy.impl.inner_predict_best_action = lambda states, gain=gain: -gain * states
+        policy.impl.inner_predict_best_action = lambda states, gain=gain: -gain * states[:, :size]
         settings = d3rlpy.ope.FQEConfig(gamma=float(data["gamma"]), **config["settings"])
         fqe = d3rlpy.ope.FQE(policy, settings)
         values.append([])
@@ -34,7 +34,7 @@ def main():
             show_progress=False,
         )
         for _ in epochs:
-            values[-1].append(float(fqe.predict_value(firsts, -gain * firsts).mean()))
+            values[-1].append(float(fqe.predict_value(firsts, -gain * firsts[:, :size]).mean()))
             seconds[-1].append(time.perf_counter() - start)
     print(json.dumps({"values": values, "seconds": seconds}))
 

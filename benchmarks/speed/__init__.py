@@ -1,0 +1,1 @@
+"""Time and memory of every feature, as ratios within one run."""

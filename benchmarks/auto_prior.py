@@ -21,7 +21,7 @@ from sopr.parallel import spread
 from sopr.policies.bound import bind
 from sopr.selection.api import pose
 from sopr.selection.auto.belief import AutoSettings, believe
-from sopr.selection.auto.sources import make_source, make_yardsticks, opinions_of
+from sopr.selection.auto.sources import long_enough, make_source, make_yardsticks, opinions_of
 
 STEPS = {"Hopper-v5": 200_000, "HalfCheetah-v5": 200_000, "Walker2d-v5": 200_000}
 STEPS["Pendulum-v1"] = 30_000
@@ -36,7 +36,8 @@ def measure(task):
     if not path.exists():
         zoo, strangers = split_zoo(env)[0], our_policies(env, "validation")
         policies = recorders(recipe, zoo.paths, zoo.labels.values)
-        problem = pose(recorded_log(env, policies, STEPS[env]))
+        log = recorded_log(env, policies, STEPS[env])
+        problem = long_enough(pose(log, policies=zoo.paths, returns=zoo.labels.values))
         yardsticks, bound = (
             make_yardsticks(problem),
             bind(zoo.paths + strangers.paths, problem.log.spaces),

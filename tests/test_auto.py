@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import sopr
 from sopr.envs.tasks import chain
 from sopr.selection.auto.belief import AutoSettings, Belief, Reading, believe
-from sopr.selection.auto.choice import CONTENDERS, joint_draws, trial_gains
+from sopr.selection.auto.draws import CONTENDERS, joint_draws
 from sopr.selection.auto.opinions import Opinions
 from tests.tasks import ROOT, gain_network, linear_value
 
@@ -62,12 +62,6 @@ def test_left_out_and_joint_forecasts_agree_with_single_ones(seed, count):
     assert belief.covariance(new).diagonal() == pytest.approx(
         belief.forecast(new)[1] ** 2, rel=1e-5
     )
-
-
-def test_a_trial_is_worth_most_where_it_can_change_the_choice():
-    gains = trial_gains(np.array([1.0, 1.0, -50.0]), np.diag([0.0, 4.0, 4.0]))
-    assert gains == pytest.approx([0, 2 / np.sqrt(2 * np.pi), 0], abs=2e-3)
-    assert trial_gains(np.array([1.0, 0.0]), np.ones((2, 2))).tolist() == [0, 0]
 
 
 def test_joint_draws_have_the_covariance():
@@ -176,5 +170,6 @@ def test_a_log_too_small_to_decide_says_so_and_names_a_trial():
     log = chain().sample(np.full((5, 2), 0.5), 3, 10)
     ranking = sopr.rank(log, list(np.random.default_rng(0).dirichlet([9, 9], (CONTENDERS + 5, 5))))
     assert ranking.verdict.startswith("The log cannot decide.")
+    assert ranking.try_next == max(ranking, key=lambda entry: entry.high).policy
     assert f"try {ranking.try_next}." in ranking.verdict
     assert sum(entry.p_best for entry in ranking) == pytest.approx(1)

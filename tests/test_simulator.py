@@ -42,6 +42,18 @@ def test_the_wall_is_found_and_ends_episodes_at_any_speed(with_next):
     assert values == pytest.approx([40, 12, 3], abs=0.3)
 
 
+def test_auto_simulates_as_long_as_the_best_label_needs():
+    whole = cliff_log(True)
+    kept = whole.lengths < 30
+    kept[np.argmax(whole.lengths == 30)] = True
+    ended = np.repeat(kept, whole.lengths)
+    log = sopr.Log.from_arrays({key: array[ended] for key, array in whole.arrays().items()})
+    known = [lambda s, v=v: np.full(len(s), v) for v in (0.051, 0.26, 0.45)]
+    ranker = sopr.train(log, known, [99, 20, 12], **SMALL)
+    assert ranker.facts()["source"]["horizon"] == 99
+    assert ranker.rank(lambda s: np.full(len(s), 0.101))[0].value == pytest.approx(50, abs=3)
+
+
 def test_soap_beats_adam_on_a_badly_conditioned_regression():
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(1, 256, 8, generator=generator)

@@ -145,4 +145,4 @@ def simulation_of(problem: Problem) -> Simulation:
         dynamics, _ = dynamics_of(problem)
         return Simulation(dynamics, episodes, problem.horizon, options.gamma, options.seed)
 
-    return problem.shared("simulation", make)
+    return problem.shared(f"simulation of {problem.horizon} steps", make)

@@ -8,7 +8,7 @@ from sopr.policies.bound import BoundPolicy
 
 @runtime_checkable
 class Learner(Scorer, Protocol):
-    """Its scores' details hold a `trial_gain`: what a real trial of the candidate is worth."""
+    """Its scores' details hold a `trial_gain`: by how much the candidate may beat the first."""
 
     def learn(self, policy: BoundPolicy, value: float, stderr: float) -> Self:
         """This scorer with one more label."""

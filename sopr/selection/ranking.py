@@ -50,7 +50,7 @@ class Ranking:
 
     @property
     def try_next(self) -> str | None:
-        """The candidate whose real return would most improve the choice, if `auto` sees one."""
+        """By `auto`: the candidate that could turn out best by the widest margin."""
         gains = {entry.policy: entry.details.get("trial_gain", 0) for entry in self.entries}
         return max(gains, key=gains.__getitem__) if max(gains.values()) > 0 else None
 

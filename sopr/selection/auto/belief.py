@@ -25,25 +25,25 @@ from sopr.selection.auto.opinions import Opinions, PerPolicy
 class AutoSettings:
     """The `[auto]` table: the constants of its prior, which were fitted on validation policies."""
 
-    power: PositiveFloat = 1.9
+    power: PositiveFloat = 3.3
     """Doubt is 1 − support to this power."""
-    pessimism: NonNegativeFloat = 0.5
+    pessimism: NonNegativeFloat = 0.31
     """What full doubt takes off a value, in units."""
-    own: PositiveFloat = 0.33
+    own: PositiveFloat = 0.31
     """The error, at full doubt, that only very similar policies share."""
-    members: NonNegativeFloat = 0.33
+    members: NonNegativeFloat = 0.72
     """The part of the simulators' spread that counts as such an error."""
-    rough: PositiveFloat = 0.8
+    rough: PositiveFloat = 0.68
     """The distance in actions over which that error is shared."""
-    trend: NonNegativeFloat = 0.75
+    trend: NonNegativeFloat = 0.47
     """The error, at full doubt, that changes smoothly with the actions."""
-    smooth: PositiveFloat = 2.0
+    smooth: PositiveFloat = 1.03
     """The squared distance over which it changes."""
-    shared: NonNegativeFloat = 0.45
+    shared: NonNegativeFloat = 0.35
     """The error, at full doubt, that all policies share."""
-    reach: PositiveFloat = 0.5
+    reach: PositiveFloat = 0.36
     """The part of the logged returns' size that joins the labels' deviation in the unit."""
-    freedom: PositiveFloat = 4.0
+    freedom: PositiveFloat = 2.0
     """How many labels these sizes are worth."""
 
 

@@ -16,12 +16,13 @@ from sopr.method import LEVEL, Method, Options, Problem, Score, Scores, flagged
 from sopr.policies.bound import BoundPolicy
 from sopr.selection.advice import assess, recommend
 from sopr.selection.auto.belief import AutoSettings, Belief, believe
-from sopr.selection.auto.choice import CONTENDERS, joint_draws, trial_gains
+from sopr.selection.auto.draws import CONTENDERS, joint_draws
 from sopr.selection.auto.opinions import Opinions, joined
 from sopr.selection.auto.sources import (
     Counted,
     Source,
     Yardsticks,
+    long_enough,
     make_source,
     make_yardsticks,
     opinions_of,
@@ -85,7 +86,7 @@ class AutoScorer:
         covariance = belief.covariance(opinions[rows])
         drawn = joint_draws(centre[rows], covariance, belief.freedom, self.seed)
         draws = dict(zip(rows.tolist(), drawn, strict=True))
-        gains = dict(zip(rows.tolist(), trial_gains(centre[rows], covariance), strict=True))
+        gains = (centre + width - centre.max()).clip(0)
         trust = belief.reading(opinions).support
         shift = centre - belief.prior_mean(opinions)
         each = []
@@ -94,7 +95,7 @@ class AutoScorer:
                 "supported_share": opinions.support[i],
                 "estimator_value": opinions.value[i],
                 "estimator_trust": trust[i],
-                "trial_gain": gains.get(i, 0.0),
+                "trial_gain": gains[i],
             }
             if self.known is not None:
                 details |= {"labels_shift": shift[i], "labels_trust": explained[i]}
@@ -167,6 +168,7 @@ def fit(problem: Problem) -> AutoScorer:
         raise InputError(
             f"expected at most {MAX_LABELS:,} labels for auto, found {len(problem.policies):,}."
         )
+    problem = long_enough(problem)
     source, yardsticks = make_source(problem), make_yardsticks(problem)
     known, labels, given = None, np.empty((2, 0)), problem.labels
     if given is not None:

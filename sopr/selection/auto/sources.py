@@ -1,7 +1,7 @@
 """Where `auto`'s opinions come from: a learned simulator, or on a table the counted model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,6 +22,7 @@ type Estimate = tuple[float, float, float, np.ndarray]
 
 _PROBES = 256
 _BLOCKS = 64
+_LONG_EPISODE = 1000
 
 
 class Source(Protocol):
@@ -96,8 +97,26 @@ class Counted:
                 yield value, support[index], 0.0, errors
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """The log."""
-        return {}, self.problem.log.arrays()
+        """The horizon and the log."""
+        return {"horizon": self.problem.horizon}, self.problem.log.arrays()
+
+
+def long_enough(problem: Problem) -> Problem:
+    """The problem, with a horizon in which the best label can be earned.
+
+    If no logged episode lasted until a time limit, the longest one says little of that limit, and
+    policies that last longer would all be valued alike.
+    """
+    log, labels, options = problem.log, problem.labels, problem.options
+    longest = log.ends[log.lengths == log.lengths.max()]
+    unlimited = len(longest) == 1 and log.terminals[longest[0]] and options.gamma == 1
+    if options.horizon or not unlimited or labels is None or not labels.are_returns:
+        return problem
+    if (rate := np.quantile(log.returns() / log.lengths, 0.9)) <= 0:
+        return problem
+    most = max(_LONG_EPISODE, 2 * problem.horizon)
+    horizon = int(np.clip(labels.values.max() / rate, problem.horizon, most))
+    return replace(problem, options=replace(options, horizon=horizon))
 
 
 def make_source(problem: Problem) -> Source:
@@ -109,10 +128,12 @@ def restore_source(
     data: Mapping[str, Any], arrays: Mapping[str, np.ndarray], options: Options
 ) -> Source:
     """The source whose `state` this is."""
-    if not data:
-        return Counted(Problem(Log.from_arrays(arrays, source="the ranker's log"), options))
+    horizon = int(data["horizon"])
+    if "episodes" not in data:
+        log = Log.from_arrays(arrays, source="the ranker's log")
+        return Counted(Problem(log, replace(options, horizon=horizon)))
     dynamics = restore_dynamics(arrays, options.torch_device)
-    episodes, horizon = int(data["episodes"]), int(data["horizon"])
+    episodes = int(data["episodes"])
     return Simulated(Simulation(dynamics, episodes, horizon, options.gamma, options.seed))
 
 

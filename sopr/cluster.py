@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from socket import create_connection
+from typing import Any
 from urllib.parse import urlsplit
 
 from sopr.errors import InputError, reading
@@ -33,7 +34,7 @@ def cluster(address: str | None) -> Iterator[None]:
         head = urlsplit(f"//{address}")
         create_connection((head.hostname, head.port or 0), timeout=10).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    run = ray.remote(num_cpus=1, max_retries=10)(lambda job, item: job(item))
+    run: Any = ray.remote(num_cpus=1, max_retries=10)(lambda job, item: job(item))
     cores = int(ray.cluster_resources().get("CPU", 1))
     try:
         with joined.set(Workers(cores, lambda job, item: run.remote(job, item).future())):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sopr.cli.flags import Flags, Output, Ray, show
 from sopr.errors import InputError
@@ -99,7 +100,8 @@ def study(
 
     checked = [split_config(config, {"study": StudySettings}) for config in stored]
     check_output(out / f"{paths[0].stem}.png")
-    results, texts, parts = [], [], []
+    results: list[dict[str, Any]] = []
+    texts, parts = [], []
     with cluster(ray):
         studies = [
             run_study(path.stem, parse(StudySettings, tables["study"]), options)

@@ -40,7 +40,9 @@ class Entrant:
     def key(self) -> str:
         """A key for its code, and for the settings that it reads."""
         tables = self.method.tables.items()
-        settings = [parse(kind, self.tables.get(name, {}), name) for name, kind in tables]
+        settings: list[object] = [
+            parse(kind, self.tables.get(name, {}), name) for name, kind in tables
+        ]
         return digest(self.source, fingerprint(self.source.partition(":")[0]), settings)
 
 

@@ -37,7 +37,8 @@ def _metrics(cell: Cell, task: Task, name: str, seed: int) -> dict[str, float]:
         return _FAILED
     said, truths = cell["sets"][name], task.tests[name].labels
     entries = [Entry(**row) for row in said["policies"]]
-    metrics = assess_entries(entries, truths.values) | said["trials"] | {"seconds": cell["seconds"]}
+    metrics = assess_entries(entries, truths.values)
+    metrics.update(said["trials"], seconds=cell["seconds"])
     if truths.are_returns:
         usual = np.nan
         if (labelled := task.labelled_for(seed)) and labelled.labels.are_returns:

@@ -103,7 +103,8 @@ class AutoScorer:
             each.append(
                 Score(
                     value,
-                    *((value, interval) if self.are_returns else (None, None)),
+                    value if self.are_returns else None,
+                    interval if self.are_returns else None,
                     draws.get(i, np.broadcast_to(value, drawn.shape[1])),
                     flagged(unsupported=trust[i] < 0.5 and explained[i] < 0.75),
                     details,

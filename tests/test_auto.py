@@ -77,6 +77,8 @@ def test_values_are_near_the_truth_and_the_reasons_add_up(ranker, job):
     assert [e.value for e in ranking] == pytest.approx(list(map(linear_value, GAINS)), rel=0.03)
     assert sum(entry.p_best for entry in ranking) == pytest.approx(1)
     assert all(e.low < e.value < e.high and not e.flags for e in ranking)
+    parts = ("estimator_value", "caution", "labels_shift")
+    assert all(e.value == pytest.approx(sum(map(e.details.get, parts))) for e in ranking)
     assert "Why, for the first few" in str(ranking)
 
 

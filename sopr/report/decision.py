@@ -46,7 +46,8 @@ def _agreement(rankings: Sequence[Ranking]) -> Section:
         if reasons := reason_columns(rankings[0]):
             text = (
                 "The estimator works from the log, and is trusted as far as the log backs it. "
-                "Labelled policies that act like a candidate then correct its value."
+                "Caution lowers a value that it does not back, and labelled policies that act like "
+                "a candidate then correct it."
             )
         return section("Where the methods agree", text, reasons)
     names = [entry.policy for entry in rankings[0]]

@@ -91,9 +91,10 @@ def reason_columns(ranking: Ranking) -> dict[str, list[str]]:
     columns = {}
     for key, (heading, form) in {
         "estimator_value": ("estimator", number),
-        "estimator_trust": ("trust in it", share),
+        "estimator_trust": ("trust", share),
+        "caution": ("caution", number),
         "labels_shift": ("labels add", number),
-        "labels_trust": ("doubt they remove", share),
+        "labels_trust": ("doubt removed", share),
     }.items():
         if key in ranking[0].details:
             columns[heading] = [form(entry.details.get(key)) for entry in ranking]

@@ -88,17 +88,18 @@ class AutoScorer:
         draws = dict(zip(rows.tolist(), drawn, strict=True))
         gains = (centre + width - centre.max()).clip(0)
         trust = belief.reading(opinions).support
-        shift = centre - belief.prior_mean(opinions)
+        before = belief.prior_mean(opinions)
         each = []
         for i, value in enumerate(centre.tolist()):
             details = {
                 "supported_share": opinions.support[i],
                 "estimator_value": opinions.value[i],
                 "estimator_trust": trust[i],
+                "caution": before[i] - opinions.value[i],
                 "trial_gain": gains[i],
             }
             if self.known is not None:
-                details |= {"labels_shift": shift[i], "labels_trust": explained[i]}
+                details |= {"labels_shift": value - before[i], "labels_trust": explained[i]}
             interval = (value - float(width[i]), value + float(width[i]))
             each.append(
                 Score(

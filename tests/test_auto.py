@@ -23,7 +23,7 @@ def ranker(job):
 
 
 def opinions(rng, count):
-    parts = rng.random((3, count)) * [[10], [1], [1]]
+    parts = rng.random((4, count)) * [[10], [1], [1], [1]]
     return Opinions(*parts, rng.normal(0, 0.1, (count, 4)), rng.normal(0, 0.5, (count, 3)))
 
 
@@ -38,6 +38,7 @@ def test_a_forecast_from_one_label_by_hand():
     both = Opinions(
         np.array([10.0, 20.0]),
         np.full(2, 0.5),
+        np.zeros(2),
         np.zeros(2),
         np.zeros((2, 1)),
         np.array([[0.0], [1]]),

@@ -52,6 +52,8 @@ def test_auto_simulates_as_long_as_the_best_label_needs():
     ranker = sopr.train(log, known, [99, 20, 12], **SMALL)
     assert ranker.facts()["source"]["horizon"] == 99
     assert ranker.rank(lambda s: np.full(len(s), 0.101))[0].value == pytest.approx(50, abs=3)
+    endless = ranker.rank(lambda s: np.zeros(len(s)))
+    assert endless[0].high > 190 and "Give --horizon" in endless.notes[-1]
 
 
 def test_soap_beats_adam_on_a_badly_conditioned_regression():

@@ -34,12 +34,14 @@ class Rollout:
         trusted: the mean return, if every step paid as those do on which the members agree.
         support: the share of steps that come before the episode has lost the log.
         outside: the share of steps that leave the range of the logged states.
+        lasting: the share of episodes that are still running at the horizon.
     """
 
     returns: np.ndarray
     trusted: float
     support: float
     outside: float
+    lasting: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,13 +128,15 @@ class Simulation:
                     *(x[:, kept] for x in (states, alive, lost)),
                 )
                 act = together([policies[place] for place in places.tolist()])
-        return [_rollout(each) for each in totals.permute(2, 0, 1, 3)]
+        lasting = alive.new_zeros(len(policies)).index_add_(0, places, alive.mean(dim=(0, 2)))
+        return list(map(_rollout, totals.permute(2, 0, 1, 3), lasting.tolist(), strict=True))
 
 
-def _rollout(totals: Tensor) -> Rollout:
+def _rollout(totals: Tensor, lasting: float) -> Rollout:
     each = np.ascontiguousarray(totals.numpy(force=True), np.float64)
     steps, _, trust, trusted, support, outside = each.mean(axis=(1, 2)).tolist()
-    return Rollout(each[1], trusted / max(trust, 1e-300) * steps, support / steps, outside / steps)
+    trusted *= steps / max(trust, 1e-300)
+    return Rollout(each[1], trusted, support / steps, outside / steps, lasting)
 
 
 def simulation_of(problem: Problem) -> Simulation:

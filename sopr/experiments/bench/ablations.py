@@ -26,7 +26,7 @@ def _without_support(known: Opinions, new: Opinions) -> tuple[Opinions, Opinions
 
 def _without_estimator(known: Opinions, new: Opinions) -> tuple[Opinions, Opinions]:
     known, new = (
-        Opinions(0 * x.value, 0 * x.support, 0 * x.spread, 0 * x.errors, x.actions)
+        Opinions(0 * x.value, 0 * x.support, 0 * x.spread, x.lasting, 0 * x.errors, x.actions)
         for x in (known, new)
     )
     return known, new

@@ -19,6 +19,7 @@ class Opinions:
         value: the estimated return.
         support: from 0 to 1, how much of the policy's future the log speaks to.
         spread: the deviation among the estimator's members.
+        lasting: the share of its episodes that are still running at the horizon.
         errors: sampling errors, paired across policies; their Gram matrix is their covariance.
         actions: on some logged states, scaled so that logged actions have a variance of 1 in all.
     """
@@ -26,6 +27,7 @@ class Opinions:
     value: PerPolicy
     support: PerPolicy
     spread: PerPolicy
+    lasting: PerPolicy
     errors: Float[np.ndarray, "policy draw"]
     actions: Float[np.ndarray, "policy feature"]
 

@@ -25,12 +25,17 @@ from sopr.selection.auto.sources import (
     long_enough,
     make_source,
     make_yardsticks,
+    open_ended,
     opinions_of,
     restore_source,
 )
 from sopr.settings import parse
 
 MAX_LABELS = 2000
+_OUTLAST = (
+    "The log shows no time limit, and {} of the candidates may last longer than was simulated. "
+    "Give --horizon, the task's limit, to value them in full."
+)
 _READINGS = {
     "trusted": "",
     "doubted": "The labels stray from the estimator where the log backs it, so it counts less.",
@@ -46,6 +51,7 @@ class AutoScorer:
     Attributes:
         known: the opinions of the labelled policies; None if there are none.
         labels: (2, policy) their returns and standard errors. Ranks stand here as returns.
+        open_ended: whether the horizon is a guess.
     """
 
     settings: AutoSettings
@@ -54,6 +60,7 @@ class AutoScorer:
     known: Opinions | None
     labels: np.ndarray
     are_returns: bool
+    open_ended: bool
     seed: int
     curves: Mapping[str, Curve] = field(default_factory=dict)
 
@@ -89,6 +96,11 @@ class AutoScorer:
         gains = (centre + width - centre.max()).clip(0)
         trust = belief.reading(opinions).support
         before = belief.prior_mean(opinions)
+        # An episode that outlasts a guessed horizon may go on as long again.
+        more = self.open_ended * opinions.lasting * centre
+        low, high = centre - width + more.clip(max=0), centre + width + more.clip(0)
+        if self.open_ended and (outlasting := int((opinions.lasting > 0.1).sum())):
+            notes.append(_OUTLAST.format(outlasting))
         each = []
         for i, value in enumerate(centre.tolist()):
             details = {
@@ -100,12 +112,11 @@ class AutoScorer:
             }
             if self.known is not None:
                 details |= {"labels_shift": value - before[i], "labels_trust": explained[i]}
-            interval = (value - float(width[i]), value + float(width[i]))
             each.append(
                 Score(
                     value,
                     value if self.are_returns else None,
-                    interval if self.are_returns else None,
+                    (float(low[i]), float(high[i])) if self.are_returns else None,
                     draws.get(i, np.broadcast_to(value, drawn.shape[1])),
                     flagged(unsupported=trust[i] < 0.5 and explained[i] < 0.75),
                     details,
@@ -150,6 +161,7 @@ class AutoScorer:
             "source": source,
             "labels": self.labels.shape[1],
             "are_returns": self.are_returns,
+            "open_ended": self.open_ended,
         }
         return data, prefixed(parts) | {"labels": self.labels}
 
@@ -170,7 +182,7 @@ def fit(problem: Problem) -> AutoScorer:
         raise InputError(
             f"expected at most {MAX_LABELS:,} labels for auto, found {len(problem.policies):,}."
         )
-    problem = long_enough(problem)
+    guessed, problem = open_ended(problem), long_enough(problem)
     source, yardsticks = make_source(problem), make_yardsticks(problem)
     known, labels, given = None, np.empty((2, 0)), problem.labels
     if given is not None:
@@ -182,7 +194,9 @@ def fit(problem: Problem) -> AutoScorer:
     curves = {} if isinstance(source, Counted) else {"loss/simulator": dynamics_of(problem)[1]}
     settings, are_returns = problem.settings(AutoSettings, "auto"), not given or given.are_returns
     seed = problem.options.seed
-    return AutoScorer(settings, source, yardsticks, known, labels, are_returns, seed, curves)
+    return AutoScorer(
+        settings, source, yardsticks, known, labels, are_returns, guessed, seed, curves
+    )
 
 
 def restore(
@@ -197,6 +211,7 @@ def restore(
         Opinions(**known) if known else None,
         arrays["labels"],
         data["are_returns"],
+        data["open_ended"],
         options.seed,
     )
 

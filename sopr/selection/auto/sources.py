@@ -17,8 +17,8 @@ from sopr.method import Options, Problem
 from sopr.policies.bound import BoundPolicy
 from sopr.selection.auto.opinions import Opinions
 
-type Estimate = tuple[float, float, float, np.ndarray]
-"""One policy's value, support, spread and errors."""
+type Estimate = tuple[float, float, float, float, np.ndarray]
+"""One policy's value, support, spread, lasting share and errors."""
 
 _PROBES = 256
 _BLOCKS = 64
@@ -62,7 +62,8 @@ class Simulated:
                 size * min(size, logged)
             )
             blocks = np.bincount(np.arange(len(errors)) % _BLOCKS, errors, _BLOCKS)
-            yield rollout.trusted, 0.99 * rollout.support, float(members.std(ddof=1)), blocks
+            spread = float(members.std(ddof=1))
+            yield rollout.trusted, 0.99 * rollout.support, spread, rollout.lasting, blocks
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The ensemble, and the size of its runs."""
@@ -94,23 +95,24 @@ class Counted:
             support = (1 - solution.unseen) ** 2 * episodes / (episodes + 1)
             for index, value in enumerate(backward_values(solution)):
                 errors = np.bincount(blocks, solution.influence(index) / episodes)
-                yield value, support[index], 0.0, errors
+                yield value, support[index], 0.0, solution.reached[-1, :, index].sum(), errors
 
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """The horizon and the log."""
         return {"horizon": self.problem.horizon}, self.problem.log.arrays()
 
 
-def long_enough(problem: Problem) -> Problem:
-    """The problem, with a horizon in which the best label can be earned.
-
-    If no logged episode lasted until a time limit, the longest one says little of that limit, and
-    policies that last longer would all be valued alike.
-    """
-    log, labels, options = problem.log, problem.labels, problem.options
+def open_ended(problem: Problem) -> bool:
+    """Whether the horizon is a guess: none was given, and no logged episode met a time limit."""
+    log = problem.log
     longest = log.ends[log.lengths == log.lengths.max()]
-    unlimited = len(longest) == 1 and log.terminals[longest[0]] and options.gamma == 1
-    if options.horizon or not unlimited or labels is None or not labels.are_returns:
+    return not problem.options.horizon and len(longest) == 1 and bool(log.terminals[longest[0]])
+
+
+def long_enough(problem: Problem) -> Problem:
+    """The problem, with a horizon in which the best label can be earned."""
+    log, labels, options = problem.log, problem.labels, problem.options
+    if not open_ended(problem) or options.gamma < 1 or labels is None or not labels.are_returns:
         return problem
     if (rate := np.quantile(log.returns() / log.lengths, 0.9)) <= 0:
         return problem
@@ -174,5 +176,7 @@ def opinions_of(
     actions = [
         (p.deployed(yardsticks.observations) / yardsticks.deviation).ravel() for p in policies
     ]
-    value, support, spread, errors = map(np.array, zip(*source.estimates(policies), strict=True))
-    return Opinions(value, support, spread, errors, np.array(actions, np.float32))
+    value, support, spread, lasting, errors = map(
+        np.array, zip(*source.estimates(policies), strict=True)
+    )
+    return Opinions(value, support, spread, lasting, errors, np.array(actions, np.float32))

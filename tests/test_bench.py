@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from sopr import parallel
-from sopr.experiments.bench import controls, fingerprint, run
+from sopr.experiments.bench import cells, controls, fingerprint, run
 from sopr.experiments.bench.entrants import make_entrants
 from sopr.experiments.bench.settings import BenchSettings, TaskSettings
 from sopr.experiments.bench.tasks import policy_key
@@ -62,6 +62,22 @@ def test_metrics_by_hand():
     assert stratified_mean(np.full((2, 2), np.nan)) is None
     assert ceiling(np.arange(5.0), np.zeros(5)) == (1, 0)
     assert abs(ceiling(np.arange(9.0), np.full(9, 1e3))[0]) < 0.1
+
+
+def test_shared_work_is_charged_once_to_each_that_uses_it(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(cells.time, "process_time", lambda: now[0])
+
+    def use(problem, name, seconds, inner=None):
+        problem.shared(name, lambda: [inner and inner(), now.__setitem__(0, now[0] + seconds)])
+
+    first = cells._Metered(None)
+    second = cells._Metered(None, work=first.work, costs=first.costs)
+    use(first, "outer", 10, lambda: use(first, "inner", 3))
+    assert first.clock() == 13
+    use(second, "outer", 10)
+    use(second, "inner", 3)
+    assert second.clock() == 26
 
 
 def test_the_recipes():
@@ -130,8 +146,8 @@ def test_a_killed_run_keeps_its_cells_and_a_failure_counts_against_its_method(cl
 def test_test_labels_change_the_metrics_and_no_score(cli, own):
     def said(out):
         [result] = cli.json("bench", own, "--out", out)["results"]
-        cells = [json.loads(path.read_text()) for path in Path(out, "cells").iterdir()]
-        scores = {cell["method"]: cell["sets"]["new"]["policies"] for cell in cells}
+        stored = [json.loads(path.read_text()) for path in Path(out, "cells").iterdir()]
+        scores = {cell["method"]: cell["sets"]["new"]["policies"] for cell in stored}
         return scores, [method["spearman"]["mean"] for method in result["methods"][:3]]
 
     scores, correlations = said("a")

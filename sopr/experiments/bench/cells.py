@@ -40,34 +40,45 @@ class Job:
 
 @dataclass(frozen=True, eq=False)
 class _Metered(Problem):
-    """A problem that charges an entrant for the work that an earlier one left it."""
+    """A problem that charges an entrant for the work that an earlier one left it.
 
-    costs: dict[str, float] = field(default_factory=dict)
-    charged: dict[str, float] = field(default_factory=dict)
+    Attributes:
+        costs: for each piece of shared work, the seconds of all the pieces that it is made of.
+        asked: the pieces that this entrant asked for, in order. made: those that it computed.
+    """
+
+    costs: dict[str, dict[str, float]] = field(default_factory=dict)
+    asked: list[str] = field(default_factory=list)
+    made: dict[str, float] = field(default_factory=dict)
 
     def shared[T](self, name: str, compute: Callable[[], T], key: Hashable = None) -> T:
         """As `Problem.shared`."""
 
         def timed() -> T:
-            start, self.charged[name] = self.clock(), 0
+            first, start = len(self.asked), time.process_time() - sum(self.made.values())
             result = compute()
-            self.costs[name] = self.clock() - start
+            self.made[name] = time.process_time() - sum(self.made.values()) - start
+            self.costs[name] = self._pieces(self.asked[first:]) | {name: self.made[name]}
             return result
 
         result = super().shared(name, timed, key)
-        self.charged.setdefault(name, self.costs[name])
+        self.asked.append(name)
         return result
+
+    def _pieces(self, names: Sequence[str]) -> dict[str, float]:
+        return {piece: cost for name in set(names) for piece, cost in self.costs[name].items()}
 
     def clock(self) -> float:
         """Seconds of processor time, with those that shared work has saved."""
-        return time.process_time() + sum(self.charged.values())
+        saved = (cost for piece, cost in self._pieces(self.asked).items() if piece not in self.made)
+        return time.process_time() + sum(saved)
 
 
 def run_job(job: Job) -> list[Cell]:
     """Each run's cell. One that raises is a cell that says so."""
     candidates = [policy for test in job.tests.values() for policy in test]
     cells: list[Cell] = []
-    stores: dict[str, tuple[dict[str, Any], dict[str, float]]] = {}
+    stores: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
     for run in job.runs:
         entrant = run.entrant
         # `auto`'s own settings change nothing that it shares.

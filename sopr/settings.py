@@ -23,7 +23,7 @@ def read_config(path: Path | None, assignments: Iterable[str] = ()) -> dict[str,
     if path is not None:
         check_file(path, "a TOML file", MAX_CONFIG_BYTES)
         with reading(path, "a TOML file in UTF-8"):
-            config = _folded(tomllib.loads(path.read_text("utf-8-sig")))
+            config = folded(tomllib.loads(path.read_text("utf-8-sig")))
     for assignment in assignments:
         config = merged(config, _assignment(assignment))
     return config
@@ -33,15 +33,16 @@ def _assignment(text: str) -> dict[str, Any]:
     key, _, value = text.partition("=")
     with reading(f"--set {text}", "table.name=value"):
         try:
-            return _folded(tomllib.loads(text))
+            return folded(tomllib.loads(text))
         except tomllib.TOMLDecodeError:
             # A shell strips the quotes from a word.
-            return _folded(tomllib.loads(f"{key}='{value}'"))
+            return folded(tomllib.loads(f"{key}='{value}'"))
 
 
-def _folded(table: Tables) -> dict[str, Any]:
+def folded(table: Tables, deep: bool = True) -> dict[str, Any]:
+    """`table` with its keys in lower case, and underscores for hyphens."""
     return {
-        key.lower().replace("-", "_"): _folded(value) if isinstance(value, dict) else value
+        key.lower().replace("-", "_"): folded(value) if deep and isinstance(value, dict) else value
         for key, value in table.items()
     }
 

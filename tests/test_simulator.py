@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from sopr.experiments.held_out import our_policies
 from sopr.logs.log import Spaces
 from sopr.method import Problem
 from sopr.policies.bound import bind
+from sopr.policies.layers import ACTIVATIONS, Layer
 from sopr.policies.together import together
 from tests.tasks import gain_network
 
@@ -70,6 +73,16 @@ def test_soap_beats_adam_on_a_badly_conditioned_regression():
         (error(plain) + error(ours)).backward()
         optimiser.step(0.3 * min(1, 2 * (1 - step / 300)))
     assert error(ours) < min(1e-3, error(plain) / 100)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("operation", [*ACTIVATIONS, "layer_norm", "affine", "clip"])
+def test_every_layer_runs_together_without_a_warning(operation):
+    tensors = () if operation in ACTIVATIONS else (torch.tensor([-0.5]), torch.tensor([0.7]))
+    networks = [replace(gain_network(gain), body=[Layer(operation, tensors)]) for gain in (1, 2)]
+    policies, states = bind(networks, Spaces(1, 1, False, "")), np.float32([[-2], [0.3]])
+    alone = [policy.act(states) for policy in policies]
+    np.testing.assert_allclose(together(policies)(np.stack([states] * 2)), alone, atol=1e-6)
 
 
 def test_policies_run_together_act_as_each_does_alone():

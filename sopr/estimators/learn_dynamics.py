@@ -40,7 +40,7 @@ class ModelSettings:
     """The learning rate, which falls to 0 over the last two thirds."""
     decay: NonNegativeFloat = 0.1
     """The weight decay, which keeps predictions tame away from the log."""
-    rollouts: PositiveInt | None = None
+    rollouts: Annotated[int, Field(gt=0, le=2**16)] | None = None
     """Episodes for each candidate in each member. Unset: 16,000 steps' worth, from 16 to 1,024."""
 
 

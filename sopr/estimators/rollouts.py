@@ -85,7 +85,8 @@ class Simulation:
         states = state_scale(firsts).view(members, 1, self.episodes, -1)
         states = states.expand(-1, len(policies), -1, -1)
         low, high = model.bounds[:, :-1]
-        low, high = low - 0.02 * (high - low) - 0.02, high + 0.02 * (high - low) + 0.02
+        if model.firsts.is_floating_point():  # a numbered state past the range would mean nothing
+            low, high = low - 0.02 * (high - low) - 0.02, high + 0.02 * (high - low) + 0.02
         usual, every = model.usual.clamp(min=_LEAST_USUAL), 1 + self.horizon // 300
         alive, lost = states.new_ones(states.shape[:3]), states.new_zeros(states.shape[:3])
         totals = alive.new_zeros(6, *alive.shape)

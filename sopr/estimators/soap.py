@@ -1,7 +1,7 @@
 """SOAP (Vyas et al., 2024): Adam in the eigenbasis of each weight matrix's gradients.
 
-On a simulator's regression it reaches a third of Adam's error in a third of the time. PyTorch has
-no such optimiser that takes a stack of matrices.
+On a simulator's regression it reaches under half of Adam's error in less time. PyTorch has no
+such optimiser that takes a stack of matrices.
 """
 
 from collections.abc import Sequence

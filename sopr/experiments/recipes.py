@@ -14,6 +14,7 @@ from sopr.zoo.simulator import Simulator
 
 RECIPES = ("random", "medium", "medium-replay", "medium-expert", "expert")
 _MEDIUM = 0.4
+_LANES = 16
 
 
 def recorders(recipe: str, snapshots: Sequence[Path], returns: np.ndarray) -> list[Path]:
@@ -39,5 +40,5 @@ def recorded_log(env: str, policies: Sequence[Path], steps: int, seed: int = 0) 
     path = cache_folder() / "logs" / f"{env}-{key}.hdf5"
     if not path.is_file():
         simulator = Simulator(env)
-        write_log(record(simulator, bind(policies, simulator.spaces()), steps, seed), path)
+        write_log(record(simulator, bind(policies, simulator.spaces()), steps, seed, _LANES), path)
     return path

@@ -1,6 +1,6 @@
 """The methods by name, and the settings tables that they read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pkgutil import resolve_name
 from typing import Any
 
@@ -27,11 +27,15 @@ METHODS = {
 }
 
 
-def method_name(typed: str) -> str:
-    """The method's name in our spelling."""
-    name = typed.strip().lower().replace("_", "-")
-    if name not in METHODS:
-        raise unknown("method", typed, METHODS)
+def spelled(typed: str) -> str:
+    """A name in our spelling."""
+    return typed.strip().lower().replace("_", "-")
+
+
+def method_name(typed: str, known: Collection[str] = METHODS) -> str:
+    """The known method that was meant."""
+    if (name := spelled(typed)) not in known:
+        raise unknown("method", typed, known)
     return name
 
 

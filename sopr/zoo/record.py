@@ -14,21 +14,24 @@ from sopr.policies.bound import BoundPolicy, in_chunks
 from sopr.zoo.simulator import Simulator
 
 _KEYS = ("observations", "actions", "rewards", "terminals", "timeouts", "next_observations")
-_LANES, _EPISODES_A_LANE = 16, 10
+_EPISODES_A_LANE = 10
 
 
-def record(simulator: Simulator, policies: Sequence[BoundPolicy], steps: int, seed: int) -> Log:
+def record(
+    simulator: Simulator, policies: Sequence[BoundPolicy], steps: int, seed: int, lanes: int = 1
+) -> Log:
     """A log of `steps` steps, shared evenly. Each policy samples its actions if it can.
 
-    Propensities are stored if every policy has them. The episodes that are running when a policy's
-    share ends are cut, as timeouts.
+    Propensities are stored if every policy has them. A policy's last episode is cut, as a timeout,
+    where its share ends. With more `lanes`, a long share runs in that many environments side by
+    side, which is faster and cuts one episode in each.
     """
     if not len(policies) <= steps <= MAX_STEPS:
         raise InputError(f"--steps: expected {len(policies)} to {MAX_STEPS:,}, found {steps:,}.")
     shares = np.diff(np.arange(len(policies) + 1) * steps // len(policies)).tolist()
     seeds = np.random.SeedSequence(seed).spawn(len(policies))
     jobs = list(zip(policies, shares, seeds, strict=True))
-    parts = list(spread(partial(_share, simulator), jobs, "Recording", len(jobs)))
+    parts = list(spread(partial(_share, simulator, lanes), jobs, "Recording", len(jobs)))
     keys = [key for key in parts[0] if all(key in part for part in parts)]
     return Log.from_arrays(
         {key: np.concatenate([part.pop(key) for part in parts]) for key in keys},
@@ -38,14 +41,13 @@ def record(simulator: Simulator, policies: Sequence[BoundPolicy], steps: int, se
 
 
 def _share(
-    simulator: Simulator, job: tuple[BoundPolicy, int, np.random.SeedSequence]
+    simulator: Simulator, most: int, job: tuple[BoundPolicy, int, np.random.SeedSequence]
 ) -> dict[str, np.ndarray]:
     policy, steps, seed = job
     rng = np.random.default_rng(seed)
     envs = [simulator()]
     assert envs[0].spec is not None
-    # A long share runs side by side in several environments, at one pass through the policy a step.
-    lanes = np.clip(steps // (_EPISODES_A_LANE * (envs[0].spec.max_episode_steps or 1)), 1, _LANES)
+    lanes = np.clip(steps // (_EPISODES_A_LANE * (envs[0].spec.max_episode_steps or 1)), 1, most)
     envs += [simulator() for _ in range(lanes - 1)]
     length = -(-steps // len(envs))
     states = [env.reset(seed=int(rng.integers(2**31)))[0] for env in envs]

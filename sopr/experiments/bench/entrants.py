@@ -5,12 +5,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
-from sopr.errors import InputError, unknown
+from sopr.errors import InputError
 from sopr.experiments.bench.fingerprint import fingerprint
 from sopr.experiments.bench.settings import BenchSettings
 from sopr.files import digest
 from sopr.method import Method
-from sopr.selection.methods import METHODS, split_config
+from sopr.selection.methods import METHODS, method_name, spelled, split_config
 from sopr.settings import Tables, merged, parse
 
 CONTROLS = {
@@ -49,16 +49,13 @@ class Entrant:
 def make_entrants(settings: BenchSettings, tables: Tables, config: Path) -> list[Entrant]:
     """The config's methods, then its variants."""
     known = METHODS | CONTROLS
-    changes: dict[str, dict[str, Any]] = {
-        name.strip().lower().replace("_", "-"): {} for name in settings.methods
-    }
+    changes: dict[str, dict[str, Any]] = {spelled(name): {} for name in settings.methods}
+    changes |= {spelled(name): change for name, change in settings.variants.items()}
     entrants = []
-    for name, change in (changes | settings.variants).items():
-        method = str(change.get("method", name)).lower().replace("_", "-")
-        if method not in known:
-            raise unknown("method", method, known)
+    for name, change in changes.items():
+        method = method_name(str(change.get("method", name)), known)
         own = {key: value for key, value in change.items() if key != "method"}
         if split_config(own)[1] != own:
             raise InputError(f"{config}, variant {name}: expected tables, found other settings.")
-        entrants.append(Entrant(name.replace("_", "-"), known[method], merged(tables, own)))
+        entrants.append(Entrant(name, known[method], merged(tables, own)))
     return entrants

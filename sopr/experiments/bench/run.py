@@ -21,7 +21,7 @@ from sopr.method import Options
 from sopr.parallel import spread
 from sopr.policies.bound import bind
 from sopr.selection.methods import split_config
-from sopr.settings import parse
+from sopr.settings import folded, parse
 from sopr.zoo.settings import LabelSettings
 
 
@@ -75,7 +75,9 @@ def run_bench(config: Path, stored: Mapping[str, Any], out: Path) -> Results:
     settings = parse(BenchSettings, tables.pop("bench", {}), "bench")
     if not settings.tasks:
         raise InputError(f"{config}: expected a [[bench.tasks]] table, found none.")
-    described = [parse(TaskSettings, task, "bench.tasks") for task in settings.tasks]
+    described = [
+        parse(TaskSettings, folded(task, deep=False), "bench.tasks") for task in settings.tasks
+    ]
     labelling = parse(LabelSettings, tables.pop("label", {}), "label")
     log_of = lru_cache(1)(partial(read_log, **tables.pop("log", {})))
     entrants = {each: each.key for each in make_entrants(settings, tables, config)}

@@ -1,7 +1,7 @@
 """Where `auto`'s opinions come from: a learned simulator, or on a table the counted model."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from sopr.estimators.bootstrap import make_bootstrap
 from sopr.estimators.counts import count, is_tabular, table_of
 from sopr.estimators.dynamics import restore_dynamics
+from sopr.estimators.learn_dynamics import ModelSettings
 from sopr.estimators.returns import reward_range, span
 from sopr.estimators.rollouts import Simulation, simulation_of
 from sopr.estimators.tabular import Solution, backward_values
@@ -16,6 +17,7 @@ from sopr.logs.log import Log
 from sopr.method import Options, Problem
 from sopr.policies.bound import BoundPolicy
 from sopr.selection.auto.opinions import Opinions
+from sopr.settings import parse
 
 type Estimate = tuple[float, float, float, float, np.ndarray]
 """One policy's value, support, spread, lasting share and errors."""
@@ -130,13 +132,15 @@ def restore_source(
     data: Mapping[str, Any], arrays: Mapping[str, np.ndarray], options: Options
 ) -> Source:
     """The source whose `state` this is."""
-    horizon = int(data["horizon"])
+    options = parse(Options, asdict(options) | {"horizon": data["horizon"]})
+    assert options.horizon is not None
     if "episodes" not in data:
         log = Log.from_arrays(arrays, source="the ranker's log")
-        return Counted(Problem(log, replace(options, horizon=horizon)))
+        return Counted(Problem(log, options))
     dynamics = restore_dynamics(arrays, options.torch_device)
-    episodes = int(data["episodes"])
-    return Simulated(Simulation(dynamics, episodes, horizon, options.gamma, options.seed))
+    episodes = parse(ModelSettings, {"rollouts": data["episodes"]}, "model").rollouts
+    assert episodes is not None
+    return Simulated(Simulation(dynamics, episodes, options.horizon, options.gamma, options.seed))
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,8 @@ from sopr.parallel import spread
 from sopr.policies.bound import bind
 from sopr.selection.api import pose
 from sopr.selection.auto.belief import AutoSettings, believe
-from sopr.selection.auto.sources import long_enough, make_source, make_yardsticks, opinions_of
+from sopr.selection.auto.sources import long_enough, make_source
+from sopr.selection.auto.yardsticks import make_yardsticks, opinions_of
 
 STEPS = {"Hopper-v5": 200_000, "HalfCheetah-v5": 200_000, "Walker2d-v5": 200_000}
 STEPS["Pendulum-v1"] = 30_000

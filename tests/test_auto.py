@@ -101,6 +101,22 @@ def test_a_candidate_far_from_all_evidence_is_flagged_and_vague(ranker):
     assert far.high - far.low > 10 * (near.high - near.low)
 
 
+def test_one_step_episodes_and_an_action_that_was_never_logged():
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=3000), 2 * rng.integers(2, size=3000)
+    paid = rng.random(3000) < np.where((states > 0) == (actions > 0), 0.3, 0.1)
+    candidates = {
+        "fits": lambda s: 2 * (s > 0),
+        "fixed": lambda s: 0 * s,
+        "new": lambda s: 0 * s + 1,
+    }
+    log = sopr.Log.from_arrays(states, actions, paid, np.ones(3000))
+    found = {e.policy: e for e in sopr.rank(log, candidates, model={"hidden": [32, 32]})}
+    assert found["fits"].low < 0.3 < found["fits"].high and found["fits"].rank == 1
+    assert found["fixed"].value == pytest.approx(0.2, abs=0.04)
+    assert [name for name, entry in found.items() if entry.flags] == ["new"]
+
+
 def test_twins_are_a_tie_and_not_a_recommendation(ranker):
     ranking = ranker.rank({"a": gain_network(0.5), "b": gain_network(0.5), "c": gain_network(0)})
     assert [entry.near_tie for entry in ranking] == [False, True, False]

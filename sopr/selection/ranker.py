@@ -33,7 +33,7 @@ def as_given(candidates: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     return named, {} if hasattr(candidates, "items") else named
 
 
-@dataclass(repr=False)
+@dataclass(eq=False, repr=False)
 class Ranker:
     """Ranks candidates without the log or the labels that it was fitted on."""
 

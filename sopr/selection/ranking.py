@@ -146,6 +146,6 @@ def make_ranking(
 
 
 def _is_near(score: Score, first: Score) -> bool:
-    if score.draws is None or first.draws is None:
+    if score.score == first.score or score.draws is None or first.draws is None:
         return score.score == first.score
     return bool((score.draws >= first.draws).mean() >= NEAR)

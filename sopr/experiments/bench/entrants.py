@@ -10,6 +10,7 @@ from sopr.experiments.bench.fingerprint import fingerprint
 from sopr.experiments.bench.settings import BenchSettings
 from sopr.files import digest
 from sopr.method import Method
+from sopr.policies.load import LOADERS
 from sopr.selection.methods import METHODS, method_name, spelled, split_config
 from sopr.settings import Tables, merged, parse
 
@@ -38,12 +39,14 @@ class Entrant:
 
     @property
     def key(self) -> str:
-        """A key for its code, and for the settings that it reads."""
+        """A key for its code, for the code that opens and tries policies, and for the settings."""
         tables = self.method.tables.items()
         settings: list[object] = [
             parse(kind, self.tables.get(name, {}), name) for name, kind in tables
         ]
-        return digest(self.source, fingerprint(self.source.partition(":")[0]), settings)
+        sources = (self.source, "sopr.experiments.bench.trials", *(x for _, x in LOADERS.values()))
+        code = [fingerprint(source.partition(":")[0]) for source in sources]
+        return digest(self.source, code, settings)
 
 
 def make_entrants(settings: BenchSettings, tables: Tables, config: Path) -> list[Entrant]:

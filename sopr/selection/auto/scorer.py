@@ -21,14 +21,12 @@ from sopr.selection.auto.opinions import Opinions, joined
 from sopr.selection.auto.sources import (
     Counted,
     Source,
-    Yardsticks,
     long_enough,
     make_source,
-    make_yardsticks,
     open_ended,
-    opinions_of,
     restore_source,
 )
+from sopr.selection.auto.yardsticks import Yardsticks, make_yardsticks, opinions_of
 from sopr.settings import parse
 
 MAX_LABELS = 2000

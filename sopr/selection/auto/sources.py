@@ -10,19 +10,16 @@ from sopr.estimators.bootstrap import make_bootstrap
 from sopr.estimators.counts import count, is_tabular, table_of
 from sopr.estimators.dynamics import restore_dynamics
 from sopr.estimators.learn_dynamics import ModelSettings
-from sopr.estimators.returns import reward_range, span
 from sopr.estimators.rollouts import Simulation, simulation_of
 from sopr.estimators.tabular import Solution, backward_values
 from sopr.logs.log import Log
 from sopr.method import Options, Problem
 from sopr.policies.bound import BoundPolicy
-from sopr.selection.auto.opinions import Opinions
 from sopr.settings import parse
 
 type Estimate = tuple[float, float, float, float, np.ndarray]
 """One policy's value, support, spread, lasting share and errors."""
 
-_PROBES = 256
 _BLOCKS = 64
 _LONG_EPISODE = 1000
 
@@ -141,46 +138,3 @@ def restore_source(
     episodes = parse(ModelSettings, {"rollouts": data["episodes"]}, "model").rollouts
     assert episodes is not None
     return Simulated(Simulation(dynamics, episodes, options.horizon, options.gamma, options.seed))
-
-
-@dataclass(frozen=True, eq=False)
-class Yardsticks:
-    """What is kept of the log to compare policies by.
-
-    Attributes:
-        observations: (probe, size) logged states.
-        deviation: (action,) what actions are divided by.
-        reach: () the size of a return on this task, going by the logged rewards.
-    """
-
-    observations: np.ndarray
-    deviation: np.ndarray
-    reach: np.ndarray
-
-
-def make_yardsticks(problem: Problem) -> Yardsticks:
-    """Sample the log."""
-    log, rng = problem.log, np.random.default_rng(problem.options.seed)
-    rows = rng.integers(len(log), size=_PROBES)
-    deviation = np.ones(1)
-    if not log.discrete:
-        deviation = log.actions[rng.integers(len(log), size=16 * _PROBES)].std(axis=0)
-        deviation = np.where(deviation > 1e-6, deviation, 1) * np.sqrt(len(deviation))
-    # Episodes that mostly pay 0 still show their scale in the rewards' deviation.
-    steps = span(problem.options.gamma, problem.horizon)
-    rate = np.sqrt(np.mean((log.returns() / log.lengths) ** 2) + log.rewards.var() / steps)
-    reach = steps * min(rate, np.ptp(reward_range(log)) or rate) or 1.0
-    return Yardsticks(log.observations[rows], deviation * np.sqrt(_PROBES), np.array([reach]))
-
-
-def opinions_of(
-    source: Source, yardsticks: Yardsticks, policies: Sequence[BoundPolicy]
-) -> Opinions:
-    """Estimate each policy's return, and note how it acts."""
-    actions = [
-        (p.deployed(yardsticks.observations) / yardsticks.deviation).ravel() for p in policies
-    ]
-    value, support, spread, lasting, errors = map(
-        np.array, zip(*source.estimates(policies), strict=True)
-    )
-    return Opinions(value, support, spread, lasting, errors, np.array(actions, np.float32))

@@ -51,11 +51,13 @@ def verdict(ranking: Ranking) -> str:
         lead = f"The log cannot decide. {name} leads, with a {top.p_best:.0%} chance of being best."
     listed = near[:_NAMED] + [f"{len(near) - _NAMED} more"] * (len(near) > _NAMED)
     broken = sum(entry.rank is None for entry in others)
+    dark = sum("unsupported" in e.flags and (e.high or 0) > (top.value or 0) for e in others)
     trial = None if lead.startswith("Deploy") else ranking.try_next
     parts = (
         lead,
         top.flags and f"It is flagged: {', '.join(top.flags)}.",
         near and f"In a near-tie with it: {', '.join(listed)}.",
+        dark and f"{dark} that the log says little of could be better.",
         broken and f"{broken} could not be ranked.",
         trial and f"If you can try one for real, try {names[trial]}.",
     )

@@ -84,10 +84,15 @@ class AutoScorer:
                 return replace(scores, notes=[chosen, *scores.notes])
             notes.insert(0, chosen)
         opinions = self.opinions(candidates)
+        if self.open_ended and (outlasting := int((opinions.lasting > 0.1).sum())):
+            notes.append(_OUTLAST.format(outlasting))
+        return Scores(self._forecast(opinions, [each.name for each in candidates]), notes)
+
+    def _forecast(self, opinions: Opinions, names: Sequence[str]) -> list[Score]:
         belief = self._belief or self._believe(opinions[:0])
         centre, scale, explained = belief.forecast(opinions)
         width = scale * stdtrit(belief.freedom, (1 + LEVEL) / 2)
-        rows = np.lexsort(([each.name for each in candidates], -(centre + width)))[:CONTENDERS]
+        rows = np.lexsort((names, -(centre + width)))[:CONTENDERS]
         covariance = belief.covariance(opinions[rows])
         drawn = joint_draws(centre[rows], covariance, belief.freedom, self.seed)
         draws = dict(zip(rows.tolist(), drawn, strict=True))
@@ -97,8 +102,9 @@ class AutoScorer:
         # An episode that outlasts a guessed horizon may go on as long again.
         more = self.open_ended * opinions.lasting * centre
         low, high = centre - width + more.clip(max=0), centre + width + more.clip(0)
-        if self.open_ended and (outlasting := int((opinions.lasting > 0.1).sum())):
-            notes.append(_OUTLAST.format(outlasting))
+        # A strong stranger looks weak in a simulator, so nothing rules out that it is the best yet.
+        unsupported = (trust < 0.5) & (explained < 0.75)
+        high = np.where(unsupported, high.clip(self.labels[0].max(initial=-np.inf)), high)
         each = []
         for i, value in enumerate(centre.tolist()):
             details = {
@@ -116,11 +122,11 @@ class AutoScorer:
                     value if self.are_returns else None,
                     (float(low[i]), float(high[i])) if self.are_returns else None,
                     draws.get(i, np.broadcast_to(value, drawn.shape[1])),
-                    flagged(unsupported=trust[i] < 0.5 and explained[i] < 0.75),
+                    flagged(unsupported=unsupported[i]),
                     details,
                 )
             )
-        return Scores(each, notes)
+        return each
 
     def learn(self, policy: BoundPolicy, value: float, stderr: float) -> AutoScorer:
         """This scorer with one more label."""

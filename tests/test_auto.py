@@ -155,7 +155,7 @@ def test_three_ranks_and_no_labels(job):
         (lambda x: x, "8 labels correct it"),
         (lambda x: 0.01 * x - 3, "not on the scale"),
         (lambda x: 1000 * x, "not on the scale"),
-        (lambda x: -x, "only they are used"),
+        (lambda x: -x, "far from the estimator"),
     ],
 )
 def test_labels_that_are_not_the_logs_returns_are_followed(change, note):

@@ -48,7 +48,7 @@ def spent(job):
 
 
 def command(*arguments, status=0):
-    """The seconds and the peak GB of a `sopr` command's main process, start-up included."""
+    """A `sopr` command's seconds and peak GB. Linux counts at least this process's memory."""
     start = time.perf_counter()
     line = [sys.executable, "-m", "sopr", *map(str, arguments)]
     child = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)

@@ -134,14 +134,14 @@ class Belief:
         return self.settings.freedom + len(self.returns)
 
     @cached_property
-    def _size(self) -> float:
+    def size(self) -> float:
         """How much larger the labels show the squared errors to be than was assumed."""
         return float((self.settings.freedom + self._surprise @ self._surprise) / self.freedom)
 
     @property
     def log_odds(self) -> float:
         """The log of the reading's prior odds times the likelihood of the labels, to a constant."""
-        likelihood = np.log(self._whiten.diagonal()).sum() - self.freedom / 2 * np.log(self._size)
+        likelihood = np.log(self._whiten.diagonal()).sum() - self.freedom / 2 * np.log(self.size)
         return float(likelihood - self.reading.penalty)
 
     def forecast(self, opinions: Opinions) -> tuple[PerPolicy, PerPolicy, PerPolicy]:
@@ -149,12 +149,12 @@ class Belief:
         weights = self._whiten @ self._kernel(self.known, opinions)
         prior, removed = self._kernel(opinions, opinions, True), np.square(weights).sum(axis=0)
         centre = self.prior_mean(opinions) + self._surprise @ weights
-        return centre, np.sqrt(self._size * (prior - removed).clip(0)), (removed / prior).clip(0, 1)
+        return centre, np.sqrt(self.size * (prior - removed).clip(0)), (removed / prior).clip(0, 1)
 
     def covariance(self, opinions: Opinions) -> np.ndarray:
         """The joint scale matrix of these policies' returns."""
         weights = self._whiten @ self._kernel(self.known, opinions)
-        return np.asarray(self._size * (self._kernel(opinions, opinions) - weights.T @ weights))
+        return np.asarray(self.size * (self._kernel(opinions, opinions) - weights.T @ weights))
 
     def left_out(self) -> PerPolicy:
         """Each label's forecast from all the others."""

@@ -34,6 +34,7 @@ _OUTLAST = (
     "The log shows no time limit, and {} of the candidates may last longer than was simulated. "
     "Give --horizon, the task's limit, to value them in full."
 )
+_AT_ODDS = "The labels are far from the estimator's values: do they measure the same return?"
 _READINGS = {
     "trusted": "",
     "doubted": "The labels stray from the estimator where the log backs it, so it counts less.",
@@ -141,6 +142,7 @@ class AutoScorer:
         notes = [
             f"{self.source.note} {self.labels.shape[1]} labels correct it.",
             _READINGS[self._belief.reading.name],
+            _AT_ODDS * (self._belief.size > 25),
             "The labels are ranks, so there are no values." * (not self.are_returns),
         ]
         return list(filter(None, notes))

@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -59,7 +60,10 @@ def train(algorithm: str, env: str) -> None:
             model.save(Path(folder, "model.zip"))
             if statistics := model.get_vec_normalize_env():
                 statistics.save(f"{folder}/model_vecnormalize.pkl")
-            save_policy(load_policy(Path(folder, "model.zip")), path)
+            policy = load_policy(Path(folder, "model.zip"))
+        # The statistics are now part of the policy, and their file is gone.
+        origin = {**policy.origin, "normalisation": statistics and "VecNormalize"}
+        save_policy(replace(policy, origin=origin), path)
 
 
 if __name__ == "__main__":

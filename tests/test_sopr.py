@@ -14,7 +14,7 @@ from sopr.experiments.metrics import spearman
 from sopr.supervised import training
 from sopr.supervised.calibration import forecast, to_labels
 from sopr.supervised.contrast import describe_labelled
-from sopr.supervised.encoder import Dropout, Encoder
+from sopr.supervised.encoder import Dropout, Encoder, moments_of
 from sopr.supervised.fit import folds
 from sopr.supervised.loss import pairwise_loss
 from sopr.supervised.representation import Clusters
@@ -58,6 +58,21 @@ def test_tuned_step_has_the_baselines_scores_and_gradients(monkeypatch, at_once,
     torch.testing.assert_close(scores, expected.detach(), atol=1e-5, rtol=1e-5)
     for name, parameter in tuned.named_parameters():
         torch.testing.assert_close(parameter.grad, twins[name].grad, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("attend", [True, False])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 2**-7)])
+def test_a_large_subset_is_scored_as_in_training(monkeypatch, attend, dtype, tolerance):
+    monkeypatch.setattr("sopr.supervised.encoder.quick_dtype", lambda _: dtype)
+    torch.manual_seed(0)
+    encoder = Encoder(7, SoprSettings(), attend)
+    pairs = torch.randn(3, 40, 64, 7) + torch.randn(3, 1, 1, 7)
+    with torch.no_grad():
+        for parameter in encoder.parameters():
+            parameter.add_(0.1 * torch.randn_like(parameter))
+        found = encoder(pairs, moments_of(pairs), Dropout())
+    expected = encoder(pairs, moments_of(pairs), Dropout()).detach()
+    torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
 
 
 def test_a_subset_takes_as_many_states_from_each_cluster():

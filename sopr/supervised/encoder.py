@@ -1,6 +1,6 @@
 """The hierarchical encoder that maps a policy's (state, action) pairs to a score."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from threading import Lock
 
 import torch
@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional
 
+from sopr.precision import quick_dtype
 from sopr.supervised.settings import SoprSettings
 
 type Moments = tuple[Tensor, Tensor]
@@ -51,12 +52,12 @@ class Dropout:
 
     def relu(self, site: Hashable, x: Tensor) -> Tensor:
         """(1 − rate) dropout(relu(x)). A dropped unit is pushed far below 0, for ReLU to drop."""
-        return (x + self._mask(site, x, additive=True)).relu_() if self.rate else x.relu()
+        return (x + self._mask(site, x, additive=True)).relu_() if self.rate else x.relu_()
 
 
 def _linear(x: Tokens, weight: Tensor, bias: Tensor) -> Tokens:
-    if x.is_cuda or x.numel() < _TALL * x.shape[3]:
-        return functional.linear(x, weight, bias)
+    if x.is_cuda or x.dtype != weight.dtype or x.numel() < _TALL * x.shape[3]:
+        return functional.linear(x, weight.to(x.dtype), bias.to(x.dtype))
     # As a 1×1 convolution it runs on oneDNN, which beats PyTorch's BLAS on tall matrices.
     image = x.flatten(0, 1).unsqueeze(2).permute(0, 3, 1, 2)
     output = functional.conv2d(image, weight[..., None, None], bias)
@@ -78,6 +79,28 @@ def _attend(attention: nn.MultiheadAttention, x: Tokens, drop: Dropout) -> Token
     return _linear(mixed, attention.out_proj.weight, attention.out_proj.bias)
 
 
+def _folded(attention: nn.MultiheadAttention, dtype: torch.dtype) -> Callable[[Tokens], Tokens]:
+    """`_attend` without dropout, in four plain products that copy nothing.
+
+    Each head's keys fold into its queries and its values into the output, so the tokens themselves
+    serve as both. The keys' bias moves no softmax, and the values' passes through it.
+    """
+    heads, out = attention.num_heads, attention.out_proj
+    wq, wk, wv = attention.in_proj_weight.unflatten(0, (3, heads, -1))
+    bq, _, bv = attention.in_proj_bias.view(3, heads, -1, 1)
+    wk = wk.mT / attention.head_dim**0.5
+    ask = (wk @ wq).flatten(0, 1).to(dtype), (wk @ bq).flatten().to(dtype)
+    tell = torch.einsum("ohd,hdw->ohw", out.weight.unflatten(1, (heads, -1)), wv).flatten(1)
+    answer = tell.to(dtype), (out.weight @ bv.flatten() + out.bias).to(dtype)
+
+    def attend(x: Tokens) -> Tokens:
+        queries = functional.linear(x, *ask).view(*x.shape[:2], -1, x.shape[3])
+        mixed = (queries @ x.mT).softmax(dim=3) @ x
+        return functional.linear(mixed.view(*x.shape[:3], -1), *answer)
+
+    return attend
+
+
 class Level(nn.Module):
     """Encodes each cluster and mean-pools it. Without attention, its layers are residual MLPs."""
 
@@ -92,18 +115,27 @@ class Level(nn.Module):
             for layer in self.layers:
                 del layer.self_attn, layer.norm1
 
-    def forward(self, x: Tokens, drop: Dropout) -> Float[Tensor, "policy cluster width"]:
-        """One vector for each cluster."""
-        for layer in self.layers:
+    def forward(
+        self, x: Tokens, drop: Dropout, folded: Sequence[Callable[[Tokens], Tokens]] = ()
+    ) -> Float[Tensor, "policy cluster width"]:
+        """One vector for each cluster. `folded` stands in for the layers' attention."""
+        for index, layer in enumerate(self.layers):
             assert isinstance(layer, nn.TransformerEncoderLayer)
             first, second = layer.linear1, layer.linear2
             if self.attend:
-                change = _attend(layer.self_attn, x, drop)
+                change = folded[index](x) if folded else _attend(layer.self_attn, x, drop)
                 x = layer.norm1(drop.residual(layer.norm1, x, change))
             hidden = drop.relu(first, _linear(x, first.weight, first.bias))
             change = _linear(hidden, second.weight / (1 - drop.rate), second.bias)
             x = layer.norm2(drop.residual(layer.norm2, x, change))
-        return x.mean(dim=2)
+        return x.mean(dim=2, dtype=first.weight.dtype)
+
+    def quickly(self, parts: Iterable[Tokens]) -> Float[Tensor, "policy cluster width"]:
+        """`forward` for scoring, in low precision where that is faster."""
+        dtype = quick_dtype(torch.device("cpu"))
+        attentions = (each for each in self.modules() if isinstance(each, nn.MultiheadAttention))
+        folded = [_folded(each, dtype) for each in attentions if dtype == torch.bfloat16]
+        return torch.cat([self(part.to(dtype), Dropout(), folded) for part in parts], dim=1)
 
 
 class Encoder(nn.Module):
@@ -132,11 +164,12 @@ class Encoder(nn.Module):
         variance = (weight @ covariance * weight).sum(dim=1)
         weight = weight * (self.scale * (variance + 1e-5).rsqrt())[:, None]
         bias = self.shift - weight @ mean
-        # With no gradients to keep, a few clusters at a time stay in the processor's cache.
-        whole = torch.is_grad_enabled() or pairs.is_cuda
-        parts = [pairs] if whole else pairs.split(max(1, _CACHED // pairs[:, 0, :, 0].numel()), 1)
-        lifted = (functional.linear(part, weight, bias).relu() for part in parts)
-        clusters = torch.cat([self.low(each, drop) for each in lifted], dim=1)
+        if torch.is_grad_enabled() or pairs.is_cuda or pairs[0, ..., 0].numel() <= _CACHED:
+            clusters = self.low(functional.linear(pairs, weight, bias).relu(), drop)
+        else:
+            # A few clusters at a time stay in the cache, and over so many, rounding is mild.
+            parts = pairs.split(max(1, _CACHED // pairs[:, 0, :, 0].numel()), 1)
+            clusters = self.low.quickly(functional.linear(x, weight, bias).relu_() for x in parts)
         scores: Tensor = self.head(self.high(clusters[:, None], drop)).flatten()
         return scores
 

@@ -68,9 +68,10 @@ def test_soap_beats_adam_on_a_badly_conditioned_regression():
         return (network(x @ mixing) - y).square().mean()
 
     ours, plain = (Networks(1, (8, 2), generator, alike=True) for _ in range(2))
-    optimiser = Soap([*ours.weights], [*ours.biases], 0, torch.float32)
-    for step in descend(plain, 0.3, 300, ""):
-        (error(plain) + error(ours)).backward()
+    optimiser = Soap([*ours.weights], [*ours.biases], 0, torch.float32, generator)
+    for step in descend(plain, lambda: error(plain), generator, 0.3, 300, ""):
+        ours.zero_grad()
+        error(ours).backward()
         optimiser.step(0.3 * min(1, 2 * (1 - step / 300)))
     assert error(ours) < min(1e-3, error(plain) / 100)
 

@@ -5,12 +5,13 @@ from typing import Literal
 
 import cyclopts
 
-from benchmarks.speed import commands, methods, peers, reading, sopr_t, zoo
+from benchmarks.speed import commands, devices, methods, peers, reading, sopr_t, zoo
 
 SECTIONS = {
     "commands": commands.main,
     "sopr-t": sopr_t.main,
     "methods": methods.main,
+    "devices": devices.main,
     "zoo": zoo.main,
     "reading": reading.main,
 }

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 from pydantic import PositiveInt
+from torch import Tensor
 from torch.nn import functional
 
 from sopr.estimators.networks import Networks, Transitions, descend, seeded, transitions_of
@@ -94,14 +95,15 @@ def _clone(problem: Problem) -> Behaviour:
     outputs = data.actions.shape[1] * (1 if data.log.discrete else 2)
     network = Networks(1, (data.states.shape[1], *settings.hidden, outputs), generator, alike=True)
     steps = min(settings.steps, 200 + 20 * len(data.rows) // settings.batch)
-    for _ in descend(network, 2e-3, steps, "Cloning the behaviour policy"):
+
+    def loss() -> Tensor:
         rows = data.batch(settings.batch, generator)
         [output], actions = network(data.states[rows][None]), data.actions[rows]
         if data.log.discrete:
-            loss = functional.cross_entropy(output, actions)
-        else:
-            mean, log_std = output.chunk(2, dim=1)
-            log_std = log_std.clamp(*_LOG_STD)
-            loss = (((actions - mean) / log_std.exp()).square() / 2 + log_std).mean()
-        loss.backward()
+            return functional.cross_entropy(output, actions)
+        mean, log_std = output.chunk(2, dim=1)
+        log_std = log_std.clamp(*_LOG_STD)
+        return torch.mean(((actions - mean) / log_std.exp()).square() / 2 + log_std)
+
+    list(descend(network, loss, generator, 2e-3, steps, "Cloning the behaviour policy"))
     return Behaviour(network, data)

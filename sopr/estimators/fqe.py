@@ -143,8 +143,9 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
     target = deepcopy(online).requires_grad_(False)
     followers: list[Tensor] = list(target.parameters())
     leaders: list[Tensor] = list(online.parameters())
-    overshoot = earlier = rewards.new_zeros(len(candidates))
-    for step in descend(online, settings.learning_rate, steps, "Fitting Q"):
+    overshoot, earlier = rewards.new_zeros(2, len(candidates))
+
+    def loss() -> Tensor:
         rows = data.batch(settings.batch, generator)
         # Any step can stand for any time. One whose next state is unknown stands for the last.
         draws = torch.rand(settings.batch, generator=generator, device=generator.device)
@@ -156,17 +157,19 @@ def _fit(problem: Problem, candidates: Sequence[BoundPolicy]) -> list[FittedQ]:
             allowed = rates.clamp(low, high)
             # Q is never fitted after a terminal or at the horizon, so it may be anything there.
             used = data.continues[rows] * (remaining > 1)
-            overshoot = overshoot.lerp((used * (rates - allowed).abs()).mean(dim=1), 0.02)
+            overshoot.lerp_((used * (rates - allowed).abs()).mean(dim=1), 0.02)
             later = clock.gamma * data.continues[rows] * clock.spans(remaining - 1) * allowed
             wanted = (rewards[rows] + later) / clock.spans(remaining)
             torch._foreach_lerp_(followers, leaders, tau)
-            if step == steps * 3 // 4:
-                earlier = target(firsts).mean(dim=(1, 2))
         inputs = join(data.states[rows], data.actions[rows], clock.feature(remaining))
         # An error in f grows with h on its way to the value, so long returns weigh more.
         weight = clock.spans(remaining) / counted
-        (weight * (online(inputs[None]).squeeze(2) - wanted).square()).mean(dim=1).sum().backward()
+        errors = online(inputs[None]).squeeze(2) - wanted
+        return torch.mean(weight * errors.square(), dim=1).sum()
 
+    for step in descend(online, loss, generator, settings.learning_rate, steps, "Fitting Q"):
+        if step == steps * 3 // 4:
+            earlier = target(firsts).mean(dim=(1, 2))
     with torch.no_grad():
         rates = online(firsts).clamp(low, high).mean(dim=(1, 2))
     # Clipping holds a diverging Q at a bound, which hardly any logged reward may come near.

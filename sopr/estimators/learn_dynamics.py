@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from sopr.errors import InputError
 from sopr.estimators.dynamics import LOG_STD, Dynamics, Residual
+from sopr.estimators.graphs import replayed
 from sopr.estimators.networks import Transitions, scale_of, seeded, transitions_of
 from sopr.estimators.returns import reward_range
 from sopr.estimators.soap import Soap
@@ -144,9 +145,12 @@ def _learn(problem: Problem) -> tuple[Dynamics, Curve]:
     sizes = (inputs.shape[1], *settings.hidden, 2 * size + 3)
     networks = Residual(settings.members, sizes, generator, alike=False)
     networks.weights[0].data.mul_(1.7)
-    optimiser = Soap([*networks.weights], [*networks.biases], settings.decay, networks.hidden_dtype)
-    steps, curve = min(settings.steps, 300 + 10 * len(inputs) // settings.batch), []
-    for step in track(range(steps), "Learning a simulator", steps):
+    optimiser = Soap(
+        [*networks.weights], [*networks.biases], settings.decay, networks.hidden_dtype, generator
+    )
+    latest = inputs.new_zeros(())
+
+    def differentiate() -> None:
         rows = _draw(anywhere, (settings.members, settings.batch), generator)
         every = torch.cat([rows, _draw(ending, (settings.members, extra), generator)], dim=1)
         output = networks(inputs[every])
@@ -155,10 +159,18 @@ def _learn(problem: Problem) -> tuple[Dynamics, Curve]:
         if extra:
             logits, wanted = output[..., -1], data.terminals[every]
             loss = loss + 0.05 * functional.binary_cross_entropy_with_logits(logits, wanted)
+        networks.zero_grad()
         loss.backward()
+        latest.copy_(loss.detach())
+
+    run = replayed(differentiate, generator)
+    steps, curve = min(settings.steps, 300 + 10 * len(inputs) // settings.batch), []
+    for step in track(range(steps), "Learning a simulator", steps):
+        run()
         optimiser.step(settings.learning_rate * min(1, (step + 1) / 30, 1.5 * (1 - step / steps)))
         if step % 10 == 0:
-            curve.append((step, loss.item()))
+            curve.append((step, latest.item()))
+    networks.zero_grad()
     if not all(weight.isfinite().all() for weight in networks.weights):
         raise InputError("setting model.learning_rate: training diverged. Lower it.")
 

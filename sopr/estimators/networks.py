@@ -1,17 +1,20 @@
 """Many small networks trained side by side, and the standardised inputs that they take."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from sopr.estimators.graphs import replayed
 from sopr.logs.log import Log
 from sopr.method import Problem
 from sopr.policies.bound import BoundPolicy, one_hot
+from sopr.precision import quick_dtype
 from sopr.progress import track
 
 # Rows past this add nothing that a few thousand gradient steps could use.
@@ -39,9 +42,7 @@ class Networks(nn.Module):
 
         self.weights = nn.ParameterList(draw(a, a, b) for a, b in pairwise(sizes))
         self.biases = nn.ParameterList(draw(1, a, b) for a, b in pairwise(sizes))
-        # Where the processor has bfloat16, products between hidden layers are far faster.
-        fast = generator.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-        self.hidden_dtype = torch.bfloat16 if fast else torch.float32
+        self.hidden_dtype = quick_dtype(generator.device)
 
     def forward(
         self, x: Float[Tensor, "#count batch input"], which: slice | None = None
@@ -59,16 +60,33 @@ class Networks(nn.Module):
         return x
 
 
+def adam(parameters: Sequence[Tensor], **settings: Any) -> tuple[torch.optim.Adam, Tensor]:
+    """Adam, and its learning rate as a tensor to fill, which a replayed step then sees."""
+    rate = parameters[0].new_zeros(())
+    return torch.optim.Adam(parameters, rate, fused=True, capturable=rate.is_cuda, **settings), rate
+
+
 def descend(
-    networks: Networks, learning_rate: float, steps: int, description: str
+    networks: Networks,
+    loss: Callable[[], Tensor],
+    generator: torch.Generator,
+    learning_rate: float,
+    steps: int,
+    description: str,
 ) -> Iterator[int]:
-    """Yield each step's number, then apply its gradients by Adam at a rate that falls to 0."""
-    optimiser = torch.optim.Adam(networks.parameters(), learning_rate, fused=True)
-    for step in track(range(steps), description, steps):
-        yield step
-        optimiser.param_groups[0]["lr"] = learning_rate * min(1, 2 * (1 - step / steps))
+    """Lower `loss` by Adam at a rate that falls to 0, and yield each step's number after it."""
+    optimiser, rate = adam(list(networks.parameters()))
+
+    def once() -> None:
+        loss().backward()
         optimiser.step()
         optimiser.zero_grad()
+
+    run = replayed(once, generator)
+    for step in track(range(steps), description, steps):
+        rate.fill_(learning_rate * min(1, 2 * (1 - step / steps)))
+        run()
+        yield step
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,10 +62,10 @@ class Simulation:
         new = [policy for policy in policies if policy not in self._done]
         # A user's function may not be safe to call from several threads.
         ours = all(isinstance(each.policy, NetworkPolicy) for each in new)
-        share = -(-len(new) // (torch.get_num_threads() if ours else 1))
-        chunks = list(
-            batched(new, max(1, min(_ROWS_AT_ONCE // self.episodes, share)), strict=False)
-        )
+        on_gpu = self.dynamics.firsts.is_cuda
+        share = -(-len(new) // (torch.get_num_threads() if ours and not on_gpu else 1))
+        most = _ROWS_AT_ONCE * (16 if on_gpu else 1) // self.episodes
+        chunks = list(batched(new, max(1, min(most, share)), strict=False))
         with progress("Simulating", len(chunks) * self.horizon) as advance:
             run = partial(self._run, advance)
             results = threaded(run, chunks) if ours else [threaded(run, [c])[0] for c in chunks]

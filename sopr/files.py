@@ -64,13 +64,18 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SOPR_CACHE") or user_cache_path("sopr"))
 
 
+def sha256(path: Path) -> str:
+    """The hash of a file's contents."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digest(*parts: object) -> str:
     """A short key for `parts`, in which a path stands for the contents of its file."""
     total = hashlib.sha256()
     for part in parts:
         if isinstance(part, Path):
-            with part.open("rb") as file:
-                part = hashlib.file_digest(file, "sha256").hexdigest()
+            part = sha256(part)
         elif isinstance(part, bytes):
             part = hashlib.sha256(part).hexdigest()
         total.update(repr((part,)).encode())

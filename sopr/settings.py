@@ -5,14 +5,15 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from sopr.errors import InputError, reading, unknown
 from sopr.files import check_file
 
 type Tables = Mapping[str, Any]
+type Several[T] = Annotated[tuple[T, ...], Field(min_length=1, max_length=1000)]
 
 MAX_CONFIG_BYTES = 2**20
 

@@ -6,9 +6,8 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.stats import rankdata
 
+from sopr.selection.auto.opinions import PerPolicy
 from sopr.selection.ranking import Entry
-
-type PerPolicy = Float[np.ndarray, " policy"]
 
 
 def spearman(scores: PerPolicy, returns: PerPolicy) -> float:

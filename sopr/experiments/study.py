@@ -17,9 +17,9 @@ from sopr.parallel import spread
 from sopr.policies.bound import bind
 from sopr.policies.tabular import TabularPolicy
 from sopr.selection.methods import METHODS, find_method
+from sopr.settings import Several
 
 type Probability = Annotated[float, Field(ge=0, le=1)]
-type Several[T] = Annotated[tuple[T, ...], Field(min_length=1, max_length=1000)]
 
 AXES = ("slip", "delta", "horizon")
 LINEAR = ("fqe-linear", "dr-linear")

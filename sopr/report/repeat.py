@@ -1,19 +1,14 @@
 """The end of every page: what it takes to get the same result again."""
 
-import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from sopr.files import sha256
 from sopr.report.page import Section, section
 from sopr.report.printable import printable
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 def _dotted(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -38,7 +33,7 @@ def repeat_sections(
         section(
             columns={
                 "input": [printable(str(path)) for path in files],
-                "SHA-256 starts": [_sha256(path) for path in files],
+                "SHA-256 starts": [sha256(path)[:16] for path in files],
             }
         ),
     ]

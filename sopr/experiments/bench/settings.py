@@ -7,8 +7,7 @@ from pydantic import Field, PositiveInt
 
 from sopr.experiments.recipes import RECIPES
 from sopr.policies.labels import MIN_LABELS
-
-type Several[T] = Annotated[tuple[T, ...], Field(min_length=1, max_length=1000)]
+from sopr.settings import Several
 
 
 @dataclass(frozen=True)

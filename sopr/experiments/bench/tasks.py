@@ -3,7 +3,6 @@
 import glob
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
@@ -49,18 +48,15 @@ class Task:
         return self.labelled[np.sort(order[: self.given])]
 
 
-@cache
-def _policy_key(path: Path, *_: object) -> str:
-    policy = load_policy(path)
+def policy_key(path: Path) -> str:
+    """A key for all that a policy's file stands for."""
+    if path.suffix.lower() != ".zip":
+        return digest(path)
     # Its first layers may hold statistics that were read from another file.
+    policy = load_policy(path)
     layers = policy.body[:2] if isinstance(policy, NetworkPolicy) else ()
     statistics = [t.numpy().tobytes() for x in layers if x.operation != "linear" for t in x.tensors]
     return digest(path, *statistics)
-
-
-def policy_key(path: Path) -> str:
-    """A key for all that a policy's file stands for."""
-    return _policy_key(path, digest(path, *sorted(path.parent.rglob("*norm*.pkl"))))
 
 
 def _simulated(env: str, paths: list[Path], settings: LabelSettings, options: Options) -> Group:

@@ -23,7 +23,7 @@ from sopr.estimators.behaviour import UNSEEN_SHARE, BehaviourSettings, behaviour
 from sopr.estimators.bootstrap import MIN_EPISODES
 from sopr.estimators.counts import is_tabular
 from sopr.estimators.estimator import estimator
-from sopr.estimators.networks import join, seeded, transitions_of
+from sopr.estimators.networks import join, transitions_of
 from sopr.estimators.returns import out_of_range, span
 from sopr.estimators.tabular import Solution, solve
 from sopr.method import Problem, Score, Scores, flagged
@@ -75,9 +75,10 @@ def _weighted_means(
 ) -> Iterator[tuple[float, float, float]]:
     """For each candidate: the reward and the chance of ending under ζ, and ζ's effective steps."""
     settings = problem.settings(DiceSettings, "dualdice")
-    data, generator = transitions_of(problem), seeded(problem)
+    data, generator = transitions_of(problem), torch.Generator().manual_seed(problem.options.seed)
     size = data.states.shape[1] + data.actions.shape[1]
-    layer = torch.randn(settings.features, size + 1, generator=generator, device=generator.device)
+    # Drawn on the CPU, so that every device has the same features.
+    layer = torch.randn(settings.features, size + 1, generator=generator).to(data.states.device)
     # The last feature is the constant 1.
     weight = functional.pad(layer[:, 1:] / size**0.5, (0, 0, 0, 1))
     bias = functional.pad(layer[:, 0], (0, 1), value=1)

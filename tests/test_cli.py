@@ -179,9 +179,9 @@ def test_files_of_format_1_open_whole(cli):
 
 def test_a_newer_format_asks_for_an_upgrade(cli, tabular, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saving, "VERSION", 2)
+        patch.setattr(saving, "VERSION", 3)
         sopr.train("log.hdf5", method="is").save("ranker")
-    assert "found 2. Upgrade sopr." in cli.error("rank", "--ranker", "ranker", "a")
+    assert "found 3. Upgrade sopr." in cli.error("rank", "--ranker", "ranker", "a")
 
 
 @pytest.mark.parametrize("script", ["train", "rank", "collect", "benchmark"])

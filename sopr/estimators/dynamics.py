@@ -30,6 +30,15 @@ class Residual(Networks):
         return torch.baddbmm(last[0], x.float(), last[1])
 
 
+def with_ramps(inputs: Inputs, knots: Float[Tensor, "knot input"]) -> Inputs:
+    """The inputs, and a soft step at each of their knots.
+
+    A force that one input switches on, as at a joint's limit, is then learned from that input
+    alone, and so holds in poses that the log never showed.
+    """
+    return torch.cat([inputs, (2 * (inputs[:, :, None] - knots)).tanh_().flatten(2)], dim=2)
+
+
 class Prediction(NamedTuple):
     """The standardised (change of state, reward), its log deviation, and the end's logit."""
 
@@ -47,6 +56,7 @@ class Dynamics:
 
     Attributes:
         linear: (input, outcome). colour: (outcome, outcome), from the whitened units.
+        knots: (knot, input) some quantiles of each input.
         scales: (2, input + outcome): the means and the deviations that standardise both.
         bounds: (2, state + 1): the least and the most of the standardised states, and of rewards.
         walls: (2, state): the bounds past which episodes end, and ±1e30 elsewhere.
@@ -59,6 +69,7 @@ class Dynamics:
     networks: Residual
     linear: Tensor
     colour: Tensor
+    knots: Tensor
     scales: Tensor
     bounds: Tensor
     walls: Tensor
@@ -75,7 +86,8 @@ class Dynamics:
 
     def predict(self, inputs: Inputs) -> Prediction:
         """Each member's prediction for its own batch."""
-        white, log_std, logit = self.networks(inputs).split(len(self.colour), dim=2)
+        output = self.networks(with_ramps(inputs, self.knots))
+        white, log_std, logit = output.split(len(self.colour), dim=2)
         outcome = white @ self.colour + inputs @ self.linear
         return Prediction(outcome, log_std.clamp(*LOG_STD), logit[..., 0])
 

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from sopr.errors import InputError
-from sopr.estimators.dynamics import LOG_STD, Dynamics, Residual
+from sopr.estimators.dynamics import LOG_STD, Dynamics, Residual, with_ramps
 from sopr.estimators.graphs import replayed
 from sopr.estimators.networks import Transitions, scale_of, seeded, transitions_of
 from sopr.estimators.returns import reward_range
-from sopr.estimators.soap import Soap
+from sopr.estimators.soap import WIDEST, Soap
 from sopr.method import Problem
 from sopr.progress import track
 
@@ -22,6 +22,7 @@ type Curve = list[tuple[int, float]]
 
 _TERMINALS_A_BATCH = 16
 _PROBES = 8192
+_KNOTS = 4
 _FAR = 1e30
 
 
@@ -52,7 +53,14 @@ def _rarity(inputs: Tensor, generator: torch.Generator) -> Tensor:
         torch.cdist(rows, sample).topk(3, largest=False).values for rows in inputs.split(4096)
     ]
     squares = torch.cat(nearest)[:, 2].double().square()
-    return (squares / squares.mean().clamp(min=1e-12)).clamp(0.1, 20)
+    return (squares / squares.mean().clamp(min=1e-12)).clamp(0.1, 20) ** 0.3
+
+
+def _knots(inputs: Tensor) -> Tensor:
+    """Quantiles of each input; fewer of them where the inputs are many."""
+    levels = torch.linspace(0.03, 0.97, max(0, min(_KNOTS, WIDEST // inputs.shape[1] - 1)))
+    sample = inputs[:: 1 + len(inputs) // _PROBES].sort(dim=0).values
+    return sample[(levels * len(sample)).long()]
 
 
 def _draw(weights: Tensor, shape: tuple[int, int], generator: torch.Generator) -> Tensor:
@@ -113,7 +121,7 @@ def _finish(model: Dynamics, data: Transitions, inputs: Tensor, white: Tensor) -
     usual = model.disagreement(batch, guess.outcome, 0).quantile(0.95)
     noise, known = model.noise.clone(), data.continues[rows] > 0
     if known.any():
-        errors = model.networks(batch)[..., : white.shape[1]] - white[rows]
+        errors = model.networks(with_ramps(batch, model.knots))[..., : white.shape[1]] - white[rows]
         # Of true noise the networks explain no more than the linear map does. Where they explain
         # much more, what is left is mostly their own error, and adding it again only does harm.
         noise[0] = (1.25 * errors[:, known].square().mean(dim=(0, 1)).sqrt()).clamp(max=1)
@@ -139,10 +147,10 @@ def _learn(problem: Problem) -> tuple[Dynamics, Curve]:
     colour, whiten, weigh = _roots(residuals[going, :size], residuals[:, size:], 0.5, -0.5, 0.25)
     white = residuals @ whiten
 
-    rarity = _rarity(inputs, generator)
+    rarity, knots = _rarity(inputs, generator), _knots(inputs)
     anywhere, ending = rarity.cumsum(0), (rarity * data.terminals).cumsum(0)
     extra = _TERMINALS_A_BATCH if ending[-1] else 0  # or a batch would seldom show one
-    sizes = (inputs.shape[1], *settings.hidden, 2 * size + 3)
+    sizes = (inputs.shape[1] + knots.numel(), *settings.hidden, 2 * size + 3)
     networks = Residual(settings.members, sizes, generator, alike=False)
     networks.weights[0].data.mul_(1.7)
     optimiser = Soap(
@@ -153,7 +161,7 @@ def _learn(problem: Problem) -> tuple[Dynamics, Curve]:
     def differentiate() -> None:
         rows = _draw(anywhere, (settings.members, settings.batch), generator)
         every = torch.cat([rows, _draw(ending, (settings.members, extra), generator)], dim=1)
-        output = networks(inputs[every])
+        output = networks(with_ramps(inputs[every], knots))
         mean, log_std, _ = output[:, : settings.batch].split(size + 1, dim=2)
         loss = _loss(mean - white[rows], log_std.clamp(*LOG_STD), weigh, going[rows])
         if extra:
@@ -181,6 +189,7 @@ def _learn(problem: Problem) -> tuple[Dynamics, Curve]:
         networks.requires_grad_(False),
         linear,
         colour,
+        knots,
         torch.cat([torch.stack([scale.mean, scale.deviation]) for scale in scales], dim=1),
         bounds=torch.column_stack([states, inputs.new_tensor(reward_range(problem.log))]),
         walls=states,

@@ -13,7 +13,7 @@ from sopr.estimators.graphs import replayed
 from sopr.estimators.networks import adam
 
 _MEASURE_EVERY, _ROTATE_EVERY = 5, 50
-_WIDEST = 256
+WIDEST = 256
 
 
 class _Basis:
@@ -23,7 +23,7 @@ class _Basis:
         self.moments = {
             side: weight.new_zeros(len(weight), size, size)
             for side, size in enumerate(weight.shape[1:])
-            if size <= _WIDEST
+            if size <= WIDEST
         }
         self.vectors = {side: moment.to(dtype, copy=True) for side, moment in self.moments.items()}
 

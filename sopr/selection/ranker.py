@@ -19,10 +19,10 @@ from sopr.policies.bound import BoundPolicy, bind
 from sopr.policies.load import RANKER_FILE, name_policies
 from sopr.selection.learner import Learner
 from sopr.selection.methods import find_method
+from sopr.selection.migrations import VERSION, migrate
 from sopr.selection.ranking import Ranking, make_ranking
 from sopr.settings import parse
 
-VERSION = 1
 _KEY = "sopr.ranker"
 _CURVES = "curves/events.out.tfevents.sopr"
 
@@ -126,15 +126,16 @@ def load(folder: str | Path, device: str = "auto") -> Ranker:
         if _KEY not in (metadata := file.metadata() or {}):
             raise InputError(f"{path}: expected a saved ranker, found other tensors.")
         header = json.loads(metadata[_KEY])
-        if header["version"] != VERSION:
+        if header["version"] not in range(1, VERSION + 1):
             raise InputError(
-                f"{path}: expected ranker format {VERSION}, found {header['version']}. "
+                f"{path}: expected ranker format 1 to {VERSION}, found {header['version']}. "
                 "Upgrade sopr."
             )
         options = parse(Options, header["options"] | {"device": device})
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if not all(np.isfinite(array).all() for array in arrays.values()):
             raise InputError(f"{path}: expected finite numbers, found NaN or infinity.")
+        migrate(header, arrays)
         scorer = find_method(header["method"]).restore(header["scorer"], arrays, options)
         spaces = Spaces(**header["spaces"] | {"source": f"the log of the ranker {folder}"})
         return Ranker(header["method"], scorer, spaces, options)

@@ -98,7 +98,8 @@ def test_a_candidate_far_from_all_evidence_is_flagged_and_vague(ranker):
     found = {e.policy: e for e in ranker.rank({"near": gain_network(0.3), "far": lambda s: s + 30})}
     near, far = found["near"], found["far"]
     assert (near.flags, far.flags) == ([], ["unsupported"])
-    assert far.high >= ranker.scorer.labels[0].max()
+    returns = ranker.scorer.labels[0]
+    assert far.high >= returns.max() + 0.3 * np.ptp(returns)
     assert far.high - far.low > 10 * (near.high - near.low)
 
 

@@ -17,7 +17,9 @@ from functools import cached_property
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat
 from scipy.linalg import solve_triangular
+from scipy.special import stdtrit
 
+from sopr.method import LEVEL
 from sopr.selection.auto.opinions import Opinions, PerPolicy
 
 
@@ -45,6 +47,8 @@ class AutoSettings:
     """The part of the logged returns' size that joins the labels' deviation in the unit."""
     freedom: PositiveFloat = 2.0
     """How many labels these sizes are worth."""
+    headroom: NonNegativeFloat = 0.3
+    """How far past the best label an unsupported interval reaches, in ranges of the labels."""
 
 
 @dataclass(frozen=True)
@@ -150,6 +154,21 @@ class Belief:
         prior, removed = self._kernel(opinions, opinions, True), np.square(weights).sum(axis=0)
         centre = self.prior_mean(opinions) + self._surprise @ weights
         return centre, np.sqrt(self.size * (prior - removed).clip(0)), (removed / prior).clip(0, 1)
+
+    def width(self, scale: PerPolicy) -> PerPolicy:
+        """Half the interval of forecasts with this scale."""
+        return np.asarray(scale * stdtrit(self.freedom, (1 + LEVEL) / 2))
+
+    def unsupported(self, opinions: Opinions, explained: PerPolicy) -> np.ndarray:
+        """Whether each policy is far from both the log and the labelled ones."""
+        return np.asarray((self.reading(opinions).support < 0.5) & (explained < 0.75))
+
+    @property
+    def ceiling(self) -> float:
+        """What an unsupported policy may earn, as a strong stranger looks weak in a simulator."""
+        if not len(self.returns):
+            return -np.inf
+        return float(self.returns.max() + self.settings.headroom * np.ptp(self.returns))
 
     def covariance(self, opinions: Opinions) -> np.ndarray:
         """The joint scale matrix of these policies' returns."""

@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
 from sopr.arrays import named, prefixed, under
 from sopr.errors import InputError
 from sopr.estimators.doubly_robust import WDR
 from sopr.estimators.learn_dynamics import Curve, ModelSettings, dynamics_of
-from sopr.method import LEVEL, Method, Options, Problem, Score, Scores, flagged
+from sopr.method import Method, Options, Problem, Score, Scores, flagged
 from sopr.policies.bound import BoundPolicy
 from sopr.selection.advice import assess, recommend
 from sopr.selection.auto.belief import AutoSettings, Belief, believe
@@ -92,7 +91,7 @@ class AutoScorer:
     def _forecast(self, opinions: Opinions, names: Sequence[str]) -> list[Score]:
         belief = self._belief or self._believe(opinions[:0])
         centre, scale, explained = belief.forecast(opinions)
-        width = scale * stdtrit(belief.freedom, (1 + LEVEL) / 2)
+        width = belief.width(scale)
         rows = np.lexsort((names, -(centre + width)))[:CONTENDERS]
         covariance = belief.covariance(opinions[rows])
         drawn = joint_draws(centre[rows], covariance, belief.freedom, self.seed)
@@ -103,9 +102,8 @@ class AutoScorer:
         # An episode that outlasts a guessed horizon may go on as long again.
         more = self.open_ended * opinions.lasting * centre
         low, high = centre - width + more.clip(max=0), centre + width + more.clip(0)
-        # A strong stranger looks weak in a simulator, so nothing rules out that it is the best yet.
-        unsupported = (trust < 0.5) & (explained < 0.75)
-        high = np.where(unsupported, high.clip(self.labels[0].max(initial=-np.inf)), high)
+        unsupported = belief.unsupported(opinions, explained)
+        high = np.where(unsupported, high.clip(belief.ceiling), high)
         each = []
         for i, value in enumerate(centre.tolist()):
             details = {

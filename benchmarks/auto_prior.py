@@ -1,18 +1,19 @@
 """Fit the constants of `auto`'s prior on validation policies: `python -m benchmarks.auto_prior`.
 
-Each task's labelled snapshots are split four ways: three quarters, 8, 3, and the run's early part.
-The rest of them and the validation strangers are forecast. No test policy is opened.
+Each task gets as labels three quarters of its snapshots, 8, 3, the early ones, the weak ones or none.
+The rest of them and the validation strangers are forecast. No test policy is opened. A fit should
+replace the present constants only if it beats them on the environments that it did not see.
 """
 
 import pickle
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import expit
-from scipy.stats import rankdata, t
+from scipy.stats import rankdata
 
 from sopr.experiments.held_out import our_policies, split_zoo
 from sopr.experiments.metrics import regret, spearman
@@ -26,7 +27,7 @@ from sopr.selection.auto.yardsticks import make_yardsticks, opinions_of
 
 STEPS = {"Hopper-v5": 200_000, "HalfCheetah-v5": 200_000, "Walker2d-v5": 200_000}
 STEPS["Pendulum-v1"] = 30_000
-WEIGHTS = {"most": 1.5, "8": 1.0, "3": 0.4, "early": 0.6, "none": 0.3}
+WEIGHTS = {"most": 1.5, "8": 1.0, "3": 0.4, "early": 0.3, "weak": 0.3, "none": 0.3}
 OUT = Path("runs/auto-prior")
 
 
@@ -62,14 +63,17 @@ def forecasts(settings, tasks, seed):
             np.delete(zoo, slice(rng.integers(4), None, 4)),
             *few,
             zoo[: len(zoo) * 2 // 5],
+            zoo[labels[0, zoo] < labels[0, zoo].max() - 0.3 * np.ptp(labels[0, zoo])],
             zoo[:0],
         )
         for split, given in zip(WEIGHTS, splits, strict=True):
             rest = np.delete(np.arange(len(kinds)), given)
             belief = believe(settings, reach, opinions[given], *labels[:, given])
-            centre, scale, _ = belief.forecast(opinions[rest])
-            scale = np.hypot(scale, labels[1, rest])
-            yield env, split, labels[0, rest], kinds[rest], centre, scale, belief
+            centre, scale, explained = belief.forecast(opinions[rest])
+            width = belief.width(np.hypot(scale, labels[1, rest]))
+            unsupported = belief.unsupported(opinions[rest], explained)
+            high = np.where(unsupported, (centre + width).clip(belief.ceiling), centre + width)
+            yield env, split, labels[0, rest], kinds[rest], centre, width, high
 
 
 def misorder(centre, truths):
@@ -79,49 +83,66 @@ def misorder(centre, truths):
     return (gaps * expit(-6 * margins)).sum() / gaps.sum()
 
 
-def loss(logs, tasks):
-    """A log loss and the misordering, with snapshots, clones and strangers weighed alike."""
-    total, settings = 0, AutoSettings(*np.exp(logs))
-    for _, split, truths, kinds, centre, scale, belief in forecasts(settings, tasks, 0):
-        width = scale * t.ppf(0.95, belief.freedom)
-        scores = np.log(scale) + 2.5 * np.log1p(((truths - centre) / (width / 2.13)) ** 2 / 4)
-        scores += np.log(width / scale)
-        fit = np.mean([scores[kinds == kind].mean() for kind in np.unique(kinds)])
+def by_kind(scores, kinds):
+    """A mean in which snapshots, clones and strangers weigh alike."""
+    return np.mean([scores[kinds == kind].mean() for kind in np.unique(kinds)])
+
+
+def loss(settings, tasks):
+    """A log loss and the misordering."""
+    total = 0
+    for _, split, truths, kinds, centre, width, _ in forecasts(settings, tasks, 0):
+        scores = np.log(width) + 2.5 * np.log1p(((truths - centre) / (width / 2.13)) ** 2 / 4)
         order = sum(
             w * misorder(centre[k], truths[k]) for w, k in ((6, kinds > 0), (3, kinds == 0))
         )
-        total += WEIGHTS[split] * (fit + order)
+        total += WEIGHTS[split] * (by_kind(scores, kinds) + order)
     return total / len(tasks) / sum(WEIGHTS.values())
 
 
-def show(settings, tasks):
-    rows = {}
-    for env, split, truths, kinds, centre, scale, belief in forecasts(settings, tasks, 1):
-        covered = abs(truths - centre) < scale * t.ppf(0.95, belief.freedom)
-        groups = kinds == 0, kinds > 0, kinds == 2
-        row = [spearman(centre[k], truths[k]) for k in groups] + [covered[k].mean() for k in groups]
-        row += [regret(centre[kinds > 0], truths[kinds > 0]), belief.reading.name == "trusted"]
-        for name in [split] * (env != "Pendulum-v1") + [env] * (split == "most"):
-            rows.setdefault(name, []).append(row)
-    print("Spearman, then coverage, on snapshots, strangers and non-clones; regret; trusted")
-    for name, each in rows.items():
-        print(f"{name:15}", np.mean(each, axis=0).round(2))
+def interval_score(settings, tasks):
+    """The width, plus 20 times any miss, as a share of the returns' range."""
+    scores = []
+    for _, _, truths, kinds, centre, width, high in forecasts(settings, tasks, 0):
+        miss = (centre - width - truths).clip(0) + (truths - high).clip(0)
+        scores.append(by_kind(high - centre + width + 20 * miss, kinds) / np.ptp(truths))
+    return np.mean(scores)
+
+
+def refit(tasks):
+    """A mild pull to the present values keeps constants that hardly matter from drifting."""
+    start = np.log(list(asdict(AutoSettings()).values()))
+    best = minimize(
+        lambda logs: loss(AutoSettings(*np.exp(logs)), tasks) + 0.005 * sum((logs - start) ** 2),
+        start,
+        method="L-BFGS-B",
+        options={"eps": 0.03, "maxiter": 12, "maxfun": 200},
+    )
+    return AutoSettings(*np.exp(best.x).round(2).tolist())
+
+
+def figures(settings, tasks):
+    rows = []
+    for _, split, truths, kinds, centre, width, high in forecasts(settings, tasks, 1):
+        if split in ("most", "8"):
+            covered, groups = (centre - width <= truths) & (truths <= high), (kinds == 0, kinds > 0)
+            row = [spearman(centre[k], truths[k]) for k in groups]
+            row += [regret(centre[k], truths[k]) for k in groups]
+            rows.append(row + [covered[k].mean() for k in groups])
+    return np.mean(rows, axis=0).round(2)
 
 
 def main():
     names = list(product(STEPS, RECIPES))
     tasks = list(spread(measure, names, "Simulating", len(names)))
-    start = np.log(list(asdict(AutoSettings()).values()))
-    # A mild pull to the present values keeps constants that hardly matter from drifting.
-    best = minimize(
-        lambda logs: loss(logs, tasks) + 0.005 * np.square(logs - start).sum(),
-        start,
-        method="L-BFGS-B",
-        options={"eps": 0.03, "maxiter": 12, "maxfun": 200},
-    )
-    for settings in (AutoSettings(), AutoSettings(*np.exp(best.x).round(2).tolist())):
-        print(settings, f"loss {loss(np.log(list(asdict(settings).values())), tasks):.3f}")
-        show(settings, tasks)
+    for headroom in (0, 0.15, 0.3, 0.45, 0.6):
+        score = interval_score(replace(AutoSettings(), headroom=headroom), tasks)
+        print(f"headroom {headroom}: interval score {score:.3f}")
+    print("Spearman, regret and coverage, each on snapshots and strangers")
+    for env in STEPS:
+        seen, unseen = ([x for x in tasks if (x[0] == env) == side] for side in (False, True))
+        print(env, "now", figures(AutoSettings(), unseen), "refit", figures(refit(seen), unseen))
+    print(refit(tasks))
 
 
 if __name__ == "__main__":

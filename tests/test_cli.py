@@ -173,8 +173,12 @@ def test_files_of_format_1_open_whole(cli):
     assert entry.value == pytest.approx(9.5110093)
     [entry] = sopr.load(RELEASED / "auto-table").rank(np.full((5, 2), 0.5))
     assert (entry.value, entry.low) == pytest.approx((11.6953002, 10.9238595))
-    [entry] = sopr.load(RELEASED / "auto").rank(RELEASED / "policy.safetensors")
+    ranker = sopr.load(RELEASED / "auto")
+    assert ranker.facts()["settings"]["headroom"] == 0
+    [entry] = ranker.rank(RELEASED / "policy.safetensors")
     assert (entry.value, entry.low) == pytest.approx((-2.5685, -7.4357), rel=0.02)
+    ranker.save("again")
+    assert list(sopr.load("again").rank(RELEASED / "policy.safetensors")) == [entry]
 
 
 def test_a_newer_format_asks_for_an_upgrade(cli, tabular, monkeypatch):

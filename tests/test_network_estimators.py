@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 
 import sopr
 from sopr.estimators import behaviour, fqe
+from sopr.estimators.dynamics import with_ramps
 from tests.tasks import gain_network, linear_log, linear_value
 
 GAINS = (0.05, 0.3, 0.6)
@@ -93,3 +95,20 @@ def test_episodes_of_one_step():
     methods = ["is", "fqe", "dr", "model", "dualdice"]
     for ranking in sopr.rank(log, [lambda s: s > 0, lambda s: s > 9], methods, **SMALL):
         assert [e.value for e in ranking] == pytest.approx([1, 0.5], abs=0.06), ranking.method
+
+
+def test_each_input_gets_a_soft_step_at_each_of_its_knots():
+    found = with_ramps(torch.tensor([[[1.0, 5.0]]]), torch.tensor([[1.0, 4.5], [1.5, 50.0]]))
+    assert found.flatten().tolist() == pytest.approx([1, 5, 0, np.tanh(1), -np.tanh(1), -1])
+
+
+@pytest.mark.parametrize(("size", "knots"), [(50, 4), (51, 3), (127, 1), (128, 0)])
+def test_wide_states_get_fewer_knots_and_still_save(size, knots):
+    rng = np.random.default_rng(0)
+    states, actions = rng.normal(size=(400, size)), rng.normal(size=400)
+    log = sopr.Log.from_arrays(states, actions, 3 * actions, np.ones(400))
+    ranker = sopr.train(log, model={"hidden": [8], "steps": 100, "rollouts": 16})
+    assert ranker.scorer.state()[1]["source.knots"].shape == (knots, size + 1)
+    ranker.save("ranker")
+    [entry] = sopr.load("ranker").rank(lambda s: np.ones(len(s)))
+    assert entry.details["estimator_value"] == pytest.approx(3, rel=0.05)

@@ -13,7 +13,7 @@ from benchmarks.speed.measure import spent
 
 METHODS = ("auto", "sopr-t", "sopr-mlp", "wpdis", "fqe", "dr", "dualdice")
 LOGS = [*((10**n, PENDULUM) for n in range(4, 8)), (10**5, HUMANOID)]
-PATIENCE = 40
+PATIENCE = 200
 """More candidates are tried only while they should take under this many seconds."""
 
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.measure import command, fastest
-from sopr.experiments.held_out import split_zoo
+from sopr.experiments.held_out import our_policies
 from sopr.method import Options
 from sopr.policies.bound import bind
 from sopr.zoo.collect import collect
@@ -47,20 +47,23 @@ def collecting(folder):
     return (time.perf_counter() - start) / sum(learning) - 1
 
 
-def main():
-    simulator, paths = Simulator(ENV), split_zoo(ENV)[1].paths
+def labelling(paths, folder):
+    simulator = Simulator(ENV)
     policies = bind(paths, simulator.spaces())
+    theirs = fastest(lambda: plain_labels(policies), 1)
+    ours = fastest(lambda: list(label(simulator, policies, LabelSettings(EPISODES), Options())), 1)
+    out = folder / f"{len(paths)}.csv"
+    whole, _ = command("label", "--env", ENV, "--episodes", EPISODES, "--out", out, *paths)
+    ratios = f"{theirs / ours:.1f}x; the command, {theirs / whole:.1f}x"
+    print(f"labelling {len(paths)}: {ours:.1f} s, {ratios}", flush=True)
+
+
+def main():
+    simulator, paths = Simulator(ENV), our_policies(ENV).paths
     with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
-        theirs = fastest(lambda: plain_labels(policies), 1)
-        ours = fastest(
-            lambda: list(label(simulator, policies, LabelSettings(EPISODES), Options())), 1
-        )
-        whole, _ = command(
-            "label", "--env", ENV, "--episodes", EPISODES, "--out", f"{name}/l.csv", *paths
-        )
-        print(
-            f"labelling 10: {ours:.1f} s, {theirs / ours:.1f}x; the command, {theirs / whole:.1f}x"
-        )
-        seconds = fastest(lambda: record(simulator, policies[-2:], 100_000, 0), 1)
+        for some in (paths, paths[2::5]):
+            labelling(some, Path(name))
+        recorders = bind(paths[-8::5], simulator.spaces())
+        seconds = fastest(lambda: record(simulator, recorders, 100_000, 0), 1)
         print(f"recording 100,000 steps: {seconds:.1f} s", flush=True)
         print(f"collect adds {collecting(Path(name, 'zoo')):.1%} to SAC's own time")

@@ -1,6 +1,6 @@
 """Fit the constants of `auto`'s prior on validation policies: `python -m benchmarks.auto_prior`.
 
-Each task gets as labels three quarters of its snapshots, 8, 3, the early ones, the weak ones or none.
+Each task is labelled by three quarters of its snapshots, 8, 3, the early or the weak ones, or none.
 The rest of them and the validation strangers are forecast. No test policy is opened. A fit should
 replace the present constants only if it beats them on the environments that it did not see.
 """

@@ -19,8 +19,16 @@ _CHUNK = 4096
 
 def in_chunks(function: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
     """`function` over the rows of `arrays`, a few thousand at a time."""
-    starts = range(0, len(arrays[0]), _CHUNK)
-    return np.concatenate([function(*(a[i : i + _CHUNK] for a in arrays)) for i in starts])
+    first = function(*(array[:_CHUNK] for array in arrays))
+    # Small results that are kept between large buffers would stop the allocator from reusing those.
+    whole = np.empty((len(arrays[0]), *first.shape[1:]), first.dtype)
+    whole[:_CHUNK] = first
+    for start in range(_CHUNK, len(whole), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        part = function(*(array[rows] for array in arrays))
+        whole = whole.astype(np.result_type(whole, part), copy=False)
+        whole[rows] = part
+    return whole
 
 
 def checked_act(policy: Policy, name: str, observations: np.ndarray) -> np.ndarray:

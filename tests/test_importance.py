@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import sopr
 from sopr.estimators import weights
+from sopr.policies.bound import in_chunks
 from tests.tasks import gain_network, linear_log, linear_value, random_mdp, random_table
 
 FAMILY = ["is", "wis", "pdis", "wpdis"]
@@ -126,3 +127,12 @@ def test_a_tiny_effective_sample_is_flagged_and_has_no_interval():
     log = random_mdp(0, states=30).sample(random_table(0, states=30), 30, 30)
     [entry] = sopr.rank(log, random_table(1, 0.7, states=30), "wis")
     assert "low-ess" in entry.flags and entry.low is None
+
+
+@pytest.mark.parametrize("size", [1, 4096, 4097, 10_000])
+def test_chunks_join_up_and_keep_a_later_chunks_fractions(size):
+    def halve(rows):
+        return rows / 2 if rows[0] else rows // 2
+
+    rows = np.arange(size)
+    assert in_chunks(halve, rows).tolist() == np.where(rows < 4096, rows // 2, rows / 2).tolist()

@@ -54,9 +54,9 @@ def measure(task):
 
 
 def forecasts(settings, tasks, seed):
-    """For each task and split: its names, and the truths, kinds and forecasts of the unlabelled."""
+    """For each task and split: its name, and the truths, kinds and forecasts of the unlabelled."""
     rng = np.random.default_rng(seed)
-    for env, opinions, reach, labels, kinds in tasks:
+    for _, opinions, reach, labels, kinds in tasks:
         zoo = np.flatnonzero(kinds == 0)
         few = [rng.choice(zoo, size, replace=False) for size in (8, 3)]
         splits = (
@@ -71,9 +71,8 @@ def forecasts(settings, tasks, seed):
             belief = believe(settings, reach, opinions[given], *labels[:, given])
             centre, scale, explained = belief.forecast(opinions[rest])
             width = belief.width(np.hypot(scale, labels[1, rest]))
-            unsupported = belief.unsupported(opinions[rest], explained)
-            high = np.where(unsupported, (centre + width).clip(belief.ceiling), centre + width)
-            yield env, split, labels[0, rest], kinds[rest], centre, width, high
+            high = belief.raised(centre + width, belief.unsupported(opinions[rest], explained))
+            yield split, labels[0, rest], kinds[rest], centre, width, high
 
 
 def misorder(centre, truths):
@@ -91,7 +90,7 @@ def by_kind(scores, kinds):
 def loss(settings, tasks):
     """A log loss and the misordering."""
     total = 0
-    for _, split, truths, kinds, centre, width, _ in forecasts(settings, tasks, 0):
+    for split, truths, kinds, centre, width, _ in forecasts(settings, tasks, 0):
         scores = np.log(width) + 2.5 * np.log1p(((truths - centre) / (width / 2.13)) ** 2 / 4)
         order = sum(
             w * misorder(centre[k], truths[k]) for w, k in ((6, kinds > 0), (3, kinds == 0))
@@ -103,7 +102,7 @@ def loss(settings, tasks):
 def interval_score(settings, tasks):
     """The width, plus 20 times any miss, as a share of the returns' range."""
     scores = []
-    for _, _, truths, kinds, centre, width, high in forecasts(settings, tasks, 0):
+    for _, truths, kinds, centre, width, high in forecasts(settings, tasks, 0):
         miss = (centre - width - truths).clip(0) + (truths - high).clip(0)
         scores.append(by_kind(high - centre + width + 20 * miss, kinds) / np.ptp(truths))
     return np.mean(scores)
@@ -123,7 +122,7 @@ def refit(tasks):
 
 def figures(settings, tasks):
     rows = []
-    for _, split, truths, kinds, centre, width, high in forecasts(settings, tasks, 1):
+    for split, truths, kinds, centre, width, high in forecasts(settings, tasks, 1):
         if split in ("most", "8"):
             covered, groups = (centre - width <= truths) & (truths <= high), (kinds == 0, kinds > 0)
             row = [spearman(centre[k], truths[k]) for k in groups]

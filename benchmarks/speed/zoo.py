@@ -11,7 +11,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from threadpoolctl import threadpool_limits
 
 from benchmarks.speed.measure import command, fastest
-from sopr.experiments.held_out import our_policies
+from sopr.experiments.held_out import our_policies, split_zoo
 from sopr.method import Options
 from sopr.policies.bound import bind
 from sopr.zoo.collect import collect
@@ -59,11 +59,11 @@ def labelling(paths, folder):
 
 
 def main():
-    simulator, paths = Simulator(ENV), our_policies(ENV).paths
+    simulator, held_out = Simulator(ENV), split_zoo(ENV)[1].paths
     with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
-        for some in (paths, paths[2::5]):
-            labelling(some, Path(name))
-        recorders = bind(paths[-8::5], simulator.spaces())
+        for paths in (our_policies(ENV).paths, held_out):
+            labelling(paths, Path(name))
+        recorders = bind(held_out[-2:], simulator.spaces())
         seconds = fastest(lambda: record(simulator, recorders, 100_000, 0), 1)
         print(f"recording 100,000 steps: {seconds:.1f} s", flush=True)
         print(f"collect adds {collecting(Path(name, 'zoo')):.1%} to SAC's own time")

@@ -40,11 +40,15 @@ def with_ramps(inputs: Inputs, knots: Float[Tensor, "knot input"]) -> Inputs:
 
 
 class Prediction(NamedTuple):
-    """The standardised (change of state, reward), its log deviation, and the end's logit."""
+    """The standardised (change of state, reward), its log deviation, and the end's logit.
+
+    `white` is the networks' part of the outcome, in whitened units.
+    """
 
     outcome: Tensor
     log_std: Tensor
     logit: Tensor
+    white: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +93,7 @@ class Dynamics:
         output = self.networks(with_ramps(inputs, self.knots))
         white, log_std, logit = output.split(len(self.colour), dim=2)
         outcome = white @ self.colour + inputs @ self.linear
-        return Prediction(outcome, log_std.clamp(*LOG_STD), logit[..., 0])
+        return Prediction(outcome, log_std.clamp(*LOG_STD), logit[..., 0], white)
 
     def disagreement(self, inputs: Inputs, outcome: Tensor, turn: int) -> Tensor:
         """How far another member's outcome is from each one's own. `turn` picks the other."""

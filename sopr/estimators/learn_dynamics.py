@@ -121,7 +121,7 @@ def _finish(model: Dynamics, data: Transitions, inputs: Tensor, white: Tensor) -
     usual = model.disagreement(batch, guess.outcome, 0).quantile(0.95)
     noise, known = model.noise.clone(), data.continues[rows] > 0
     if known.any():
-        errors = model.networks(with_ramps(batch, model.knots))[..., : white.shape[1]] - white[rows]
+        errors = guess.white - white[rows]
         # Of true noise the networks explain no more than the linear map does. Where they explain
         # much more, what is left is mostly their own error, and adding it again only does harm.
         noise[0] = (1.25 * errors[:, known].square().mean(dim=(0, 1)).sqrt()).clamp(max=1)

@@ -163,12 +163,12 @@ class Belief:
         """Whether each policy is far from both the log and the labelled ones."""
         return np.asarray((self.reading(opinions).support < 0.5) & (explained < 0.75))
 
-    @property
-    def ceiling(self) -> float:
-        """What an unsupported policy may earn, as a strong stranger looks weak in a simulator."""
+    def raised(self, high: PerPolicy, unsupported: np.ndarray) -> PerPolicy:
+        """Upper bounds with headroom, as a strong stranger looks weak in a simulator."""
         if not len(self.returns):
-            return -np.inf
-        return float(self.returns.max() + self.settings.headroom * np.ptp(self.returns))
+            return high
+        ceiling = self.returns.max() + self.settings.headroom * np.ptp(self.returns)
+        return np.where(unsupported, high.clip(ceiling), high)
 
     def covariance(self, opinions: Opinions) -> np.ndarray:
         """The joint scale matrix of these policies' returns."""

@@ -103,7 +103,7 @@ class AutoScorer:
         more = self.open_ended * opinions.lasting * centre
         low, high = centre - width + more.clip(max=0), centre + width + more.clip(0)
         unsupported = belief.unsupported(opinions, explained)
-        high = np.where(unsupported, high.clip(belief.ceiling), high)
+        high = belief.raised(high, unsupported)
         each = []
         for i, value in enumerate(centre.tolist()):
             details = {
